@@ -21,7 +21,7 @@ import (
 	"github.com/gpufence/gpufence/coordinator/internal/grants"
 	"github.com/gpufence/gpufence/coordinator/internal/history"
 	"github.com/gpufence/gpufence/coordinator/internal/metrics"
-	"github.com/gpufence/gpufence/lease/observer"
+	"github.com/gpufence/gpufence/coordinator/internal/observer"
 	"github.com/gpufence/gpufence/lease/stream"
 )
 

@@ -15,10 +15,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/gpufence/gpufence/coordinator/internal/metrics"
+	"github.com/gpufence/gpufence/coordinator/internal/observer"
 	"github.com/gpufence/gpufence/coordinator/internal/seating"
 	"github.com/gpufence/gpufence/coordinator/internal/work"
 	"github.com/gpufence/gpufence/lease/liveness"
-	"github.com/gpufence/gpufence/lease/observer"
 )
 
 // Config wires a Fleet.

@@ -9,8 +9,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpufence/gpufence/coordinator/api/v1alpha1"
+	"github.com/gpufence/gpufence/coordinator/internal/observer"
 	"github.com/gpufence/gpufence/lease/liveness"
-	"github.com/gpufence/gpufence/lease/observer"
 )
 
 // leavingTaints are set by autoscalers on a Node that they are about to remove.

@@ -20,9 +20,9 @@ import (
 	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	k8stesting "k8s.io/client-go/testing"
 
+	"github.com/gpufence/gpufence/coordinator/internal/observer"
 	"github.com/gpufence/gpufence/lease"
 	"github.com/gpufence/gpufence/lease/liveness"
-	"github.com/gpufence/gpufence/lease/observer"
 )
 
 // leases is a fake API server whose watch can be made to drop the host's events, though not the canary's.
