@@ -49,7 +49,11 @@ func (d *decider) maybeGrant() obstacle {
 	if len(claimants) < int(terms.size) {
 		return obstacle{v1alpha1.PhaseWaiting, fmt.Sprintf("%d of %d seats are claimed by pods on healthy hosts", len(claimants), terms.size)}
 	}
-	d.grant(terms, claimants)
+	last := max(d.status.Attempt, d.floorOf(terms))
+	if last >= fencing.MaxAttempt {
+		return obstacle{v1alpha1.PhaseWaiting, fmt.Sprintf("no attempt can follow %d; a claim's floor must be its store's highest attempt", last)}
+	}
+	d.grant(last+1, terms, claimants)
 	return obstacle{}
 }
 
@@ -119,14 +123,14 @@ func (d *decider) floorOf(terms cohort) (floor int64) {
 	return floor
 }
 
-func (d *decider) grant(terms cohort, claimants []claimant) {
+func (d *decider) grant(attempt int64, terms cohort, claimants []claimant) {
 	ranked, survivors := d.rank(terms, claimants)
 	if survivors == 0 {
 		d.status.Failures = 0
 	}
 	over := d.status.Outcome != nil && d.status.Outcome.Attempt == d.status.Attempt
 	d.Restarted = d.status.LastEnd != nil && !over
-	token := fencing.Token{Attempt: max(d.status.Attempt, d.floorOf(terms)) + 1, Term: d.in.Term, Grant: d.in.GrantID}
+	token := fencing.Token{Attempt: attempt, Term: d.in.Term, Grant: d.in.GrantID}
 	d.status.Token, d.status.Attempt = token.String(), token.Attempt
 	if terms.store != d.status.Store {
 		d.status.StoreOpenedBy = ""

@@ -136,6 +136,14 @@ func TestAMissingFenceIsRepairedByTheFloor(t *testing.T) {
 	s.expect("Running 43 [a]")
 }
 
+func TestAFloorThatNoAttemptCanFollowLeavesTheFenceUsable(t *testing.T) {
+	s := newStory(t, 1, "a")
+	s.call("a", fencing.VerbClaim, floor(fencing.MaxAttempt))
+	s.expectAnswer("a", fencing.StateWaiting, "no attempt can follow")
+	s.call("a", fencing.VerbClaim, floor(41))
+	s.expect("Running 42 [a] after Superseded")
+}
+
 func TestSurvivorsKeepTheirRanksAndIndexesComeNext(t *testing.T) {
 	s := newStory(t, 3)
 	for uid, index := range map[types.UID]int32{"a": 2, "b": 0, "c": 7, "d": 1, "e": -1, "f": 0} {
