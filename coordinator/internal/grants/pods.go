@@ -36,14 +36,14 @@ const (
 // IndexPods adds the indexes that an Office needs.
 func IndexPods(ctx context.Context, indexer client.FieldIndexer) error {
 	return errors.Join(
-		indexer.IndexField(ctx, &corev1.Pod{}, byFence, func(pod client.Object) []string {
-			return []string{pod.GetLabels()[v1alpha1.LabelFence]}
-		}),
+		indexer.IndexField(ctx, &corev1.Pod{}, byFence, fenceLabel),
 		indexer.IndexField(ctx, &corev1.Pod{}, byHost, func(pod client.Object) []string {
 			return []string{pod.(*corev1.Pod).Spec.NodeName}
 		}),
 	)
 }
+
+func fenceLabel(pod client.Object) []string { return []string{pod.GetLabels()[v1alpha1.LabelFence]} }
 
 // HostsWithPods returns the nodes to which a fenced pod is bound and on which it has not ended.
 func HostsWithPods(ctx context.Context, cache client.Reader) (map[string]bool, error) {
