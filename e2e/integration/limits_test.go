@@ -1,10 +1,16 @@
 package integration
 
 import (
+	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/gpufence/gpufence/e2e/internal/rig"
 )
 
 func TestANoisyNamespaceIsRefusedAndOthersAreServed(t *testing.T) {
@@ -29,5 +35,32 @@ func TestANoisyNamespaceIsRefusedAndOthersAreServed(t *testing.T) {
 	status, _ := w.post(standby, quiet, claim, body)
 	equal(t, http.StatusForbidden, status)
 	job.Train("worker", "gpu-a")
+	w.expectUndisturbed(job, "worker")
+}
+
+func TestBadTokensOfUnfencedPodsDoNotUseUpTheirNamespacesReviews(t *testing.T) {
+	w, job := newSmallWorld(t)
+	leader, _ := w.AwaitLeader(0)
+	fenced, stranger := job.AddPod("fenced", "gpu-a"), job.AddPod("stranger", "gpu-a", func(p *corev1.Pod) { p.Labels = nil })
+	job.Train("worker", "gpu-a")
+	job.AwaitCommits("worker", 1) // so the leader has seen the earlier pods
+	damaged, serial := filepath.Join(t.TempDir(), "token"), 0
+	// refusal is the first 429 among 200 new tokens of a pod, each with a wrong signature.
+	refusal := func(pod rig.Pod) string {
+		conn := w.Connection(pod)
+		token, err := os.ReadFile(conn.AuthFile)
+		rig.Must(t, err)
+		conn.AuthFile = damaged
+		for range 200 {
+			serial++
+			rig.Must(t, os.WriteFile(damaged, fmt.Appendf(nil, "%s%d", token, serial), 0o600))
+			if status, reply := w.post(leader, conn, "/v1/fences/llama/claim", `{"runner":"r"}`); status == http.StatusTooManyRequests {
+				return reply
+			}
+		}
+		return ""
+	}
+	w.await("the stranger's tokens are refused unreviewed", func() bool { return strings.Contains(refusal(stranger), "names no pod labelled") })
+	equal(t, "", refusal(fenced))
 	w.expectUndisturbed(job, "worker")
 }

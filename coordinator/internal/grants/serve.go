@@ -54,6 +54,12 @@ func (o *Office) Serve(ctx context.Context, who Caller, fence string, call seati
 	return fencing.Reply{}, refusal
 }
 
+// Knows reports whether a pod is among the fenced ones. It makes no request, so a new pod may not be yet.
+func (o *Office) Knows(who Caller) bool {
+	pod, _ := getPod(o.closed, o.cfg.Cache, who.Namespace, who.PodRef)
+	return pod != nil
+}
+
 // authorize lets a pod call only about the Fence that its label names.
 func (o *Office) authorize(ctx context.Context, who Caller, key types.NamespacedName) (_ seating.Pod, refusal *fencing.APIError, _ error) {
 	pod, err := getPod(ctx, o.cfg.Cache, who.Namespace, who.PodRef)

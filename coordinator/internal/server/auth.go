@@ -19,7 +19,6 @@ import (
 
 	"github.com/gpufence/gpufence/coordinator/api/v1alpha1"
 	"github.com/gpufence/gpufence/coordinator/internal/grants"
-	"github.com/gpufence/gpufence/coordinator/internal/quota"
 	"github.com/gpufence/gpufence/fencing"
 )
 
@@ -39,8 +38,7 @@ type Authenticator struct {
 	reviews  authenticationv1client.TokenReviewInterface
 	verdicts *cache.LRUExpireCache
 	inFlight singleflight.Group
-	// budget is for reviews, by alleged namespace. Its burst is what a new leader needs for several of the largest gangs.
-	budget *quota.Rate[string]
+	budget   *reviewBudget
 }
 
 type verdict struct {
@@ -50,7 +48,7 @@ type verdict struct {
 
 // NewAuthenticator returns an Authenticator that asks the API server once a minute or so for each token.
 func NewAuthenticator(reviews authenticationv1client.TokenReviewInterface) *Authenticator {
-	return &Authenticator{reviews: reviews, verdicts: cache.NewLRUExpireCache(maxReviews), budget: &quota.Rate[string]{PerSecond: 300, Burst: 4 * fencing.MaxSize}}
+	return &Authenticator{reviews: reviews, verdicts: cache.NewLRUExpireCache(maxReviews), budget: newReviewBudget()}
 }
 
 func bearerOf(r *http.Request) (string, error) {
@@ -61,15 +59,16 @@ func bearerOf(r *http.Request) (string, error) {
 	return token, nil
 }
 
-func (a *Authenticator) authenticate(ctx context.Context, token string) (grants.Caller, error) {
+// authenticate asks fenced whether a pod that a token names is a fenced one.
+func (a *Authenticator) authenticate(ctx context.Context, token string, fenced func(grants.Caller) bool) (grants.Caller, error) {
 	digest := sha256.Sum256([]byte(token))
 	if known, ok := a.verdicts.Get(digest); ok {
 		return known.(verdict).who, known.(verdict).err
 	}
 	// The review outlives a caller that gives up, so that its next call finds the answer.
 	reviewed := a.inFlight.DoChan(string(digest[:]), func() (any, error) {
-		if !a.budget.Allow(allegedNamespace(token), time.Now()) {
-			return verdict{err: tooMany("a namespace may present %v new tokens a second", a.budget.PerSecond)}, nil
+		if err := a.budget.charge(token, fenced, time.Now()); err != nil {
+			return verdict{err: err}, nil
 		}
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 		defer cancel()

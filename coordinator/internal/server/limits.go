@@ -1,11 +1,8 @@
 package server
 
 import (
-	"encoding/base64"
-	"encoding/json"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -52,18 +49,4 @@ func (l *limits) admit(who grants.Caller, verb fencing.Verb, now time.Time) (don
 
 func tooMany(format string, args ...any) error {
 	return &fencing.APIError{Status: http.StatusTooManyRequests, Message: fmt.Sprintf(format, args...)}
-}
-
-// allegedNamespace is what a token says of itself before any review. It only picks the budget that pays for that review.
-func allegedNamespace(token string) string {
-	_, rest, _ := strings.Cut(token, ".")
-	payload, _, _ := strings.Cut(rest, ".")
-	data, _ := base64.RawURLEncoding.DecodeString(payload)
-	var claims struct {
-		Kubernetes struct{ Namespace string } `json:"kubernetes.io"`
-	}
-	if json.Unmarshal(data, &claims) != nil || len(claims.Kubernetes.Namespace) > 63 {
-		return ""
-	}
-	return claims.Kubernetes.Namespace
 }

@@ -29,6 +29,7 @@ const (
 
 // Office answers calls while this replica leads.
 type Office interface {
+	Knows(who grants.Caller) bool
 	Serve(ctx context.Context, who grants.Caller, fence string, call seating.Call, until time.Time) (fencing.Reply, error)
 }
 
@@ -100,7 +101,7 @@ var errNoLeader = errors.New("no coordinator leads just now")
 
 func (a *api) dispatch(ctx context.Context, c call, leader election.Leader, changed <-chan struct{}) (fencing.Reply, error) {
 	if office := a.Office(); office != nil {
-		who, err := a.Authenticator.authenticate(ctx, c.bearer)
+		who, err := a.Authenticator.authenticate(ctx, c.bearer, office.Knows)
 		if err != nil {
 			return fencing.Reply{}, err
 		}

@@ -16,10 +16,11 @@ import (
 )
 
 func FuzzARequestIsRefusedOrDecidedSoundly(f *testing.F) {
-	f.Add("llama", tokenOf("jobs", 1), []byte(`{"runner":"r","floor":41,"size":1,"store":"/ckpt","address":"::1","maxFailures":2,"waitMillis":500}`))
+	f.Add("llama", tokenOf(caller("jobs", 0), 1), []byte(`{"runner":"r","floor":41,"size":1,"store":"/ckpt","address":"::1","maxFailures":2,"waitMillis":500}`))
 	f.Add("a.b", "x", []byte(`{"runner":"r","token":"a4611686018427387903-t1-0000000000000000","exitCode":1,"fatal":true,"detail":"é"}`))
+	f.Add("llama", "x", []byte(`{"runner":"r","floor":4611686018427387904}`))
 	f.Fuzz(func(t *testing.T, fence, bearer string, body []byte) {
-		allegedNamespace(bearer)
+		allegedCaller(bearer)
 		pod := seating.Pod{PodRef: v1alpha1.PodRef{Pod: "p", UID: "p", Host: "h"}}
 		in := seating.Input{
 			Pods: map[types.UID]seating.Pod{pod.UID: pod},
@@ -38,7 +39,9 @@ func FuzzARequestIsRefusedOrDecidedSoundly(f *testing.F) {
 			}
 			in.Calls = map[types.UID]seating.Call{pod.UID: c.Call}
 			decision := seating.Decide(in, &seating.Timers{})
-			if token, err := fencing.ParseToken(decision.Status.Token); decision.Granted && (err != nil || token.Attempt <= max(c.Floor, c.Token.Attempt)) {
+			token, _ := fencing.ParseToken(decision.Status.Token)
+			usable := fencing.Request{Token: token}.Validate(fencing.VerbCheck) == nil
+			if decision.Granted && (!usable || token.Attempt <= max(c.Floor, c.Token.Attempt)) {
 				t.Fatalf("%s was granted %q", verb, decision.Status.Token)
 			}
 			in.Status = decision.Status
