@@ -16,8 +16,8 @@ import (
 	"github.com/gpufence/gpufence/e2e/internal/rig"
 )
 
-// hostsPerSimulator keeps a process that has several connections for each host under 20,000 files.
-const hostsPerSimulator = 2500
+// mostPerSimulator keeps a process that has several connections for each host under 20,000 files.
+const mostPerSimulator = 2500
 
 // fleet is coordinators and many simulated hosts, each with a Node.
 type fleet struct {
@@ -26,7 +26,8 @@ type fleet struct {
 	size   int
 	killed int
 	// simulators are the addresses at which hosts can be killed.
-	simulators []string
+	simulators   []string
+	perSimulator int
 }
 
 func hostName(i int) string { return fmt.Sprintf("gpu-%05d", i) }
@@ -41,7 +42,9 @@ func soak(b *testing.B, usual string) time.Duration {
 // layout is what a fleet is made of.
 type layout struct {
 	hosts, replicas int
-	direct          bool
+	// perSimulator is the number of hosts in one process; by default, as many as fit.
+	perSimulator int
+	direct       bool
 	// timings go to agents and coordinators alike.
 	timings, simulatorFlags []string
 }
@@ -49,7 +52,7 @@ type layout struct {
 func startFleet(b *testing.B, l layout) *fleet {
 	rig.Patience = 3 * time.Minute
 	size, direct, timings, simulatorFlags := l.hosts, l.direct, l.timings, l.simulatorFlags
-	f := &fleet{world: newWorld(b), b: b, size: size}
+	f := &fleet{world: newWorld(b), b: b, size: size, perSimulator: cmp.Or(l.perSimulator, mostPerSimulator)}
 	f.HostFlags, f.LeaderFlags = timings, []string{"--log-format", "json"}
 	hosts := make([]string, size)
 	var making sync.WaitGroup
@@ -72,12 +75,12 @@ func startFleet(b *testing.B, l layout) *fleet {
 	if direct {
 		simulatorFlags = append(simulatorFlags, f.StreamFlags(seeds...)...)
 	}
-	for part := range slices.Chunk(hosts, hostsPerSimulator) {
+	for part := range slices.Chunk(hosts, f.perSimulator) {
 		file, address := filepath.Join(f.Dir, fmt.Sprint("hosts-", len(f.simulators))), f.Plane.NewAddress()
 		rig.Must(b, os.WriteFile(file, []byte(strings.Join(part, "\n")), 0o644))
 		f.Start("simulator", nil, slices.Concat([]string{filepath.Join(programs.Bin, "simulator"), "-hosts", file, "-listen", address, "-kubeconfig", f.Plane.Kubeconfig}, timings, simulatorFlags)...)
 		f.simulators = append(f.simulators, address)
-		f.AwaitHosts(f.Coordinators[0], "up", min(size, len(f.simulators)*hostsPerSimulator))
+		f.AwaitHosts(f.Coordinators[0], "up", min(size, len(f.simulators)*f.perSimulator))
 	}
 	f.awaitWhole(direct)
 	return f
@@ -98,7 +101,7 @@ func (f *fleet) awaitWhole(direct bool) {
 // kill silences the next host, and returns its name.
 func (f *fleet) kill() string {
 	name := hostName(f.killed)
-	req, err := http.NewRequestWithContext(f.Context(), http.MethodGet, "http://"+f.simulators[f.killed/hostsPerSimulator]+"/kill?host="+name, nil)
+	req, err := http.NewRequestWithContext(f.Context(), http.MethodGet, "http://"+f.simulators[f.killed/f.perSimulator]+"/kill?host="+name, nil)
 	rig.Must(f, err)
 	resp, err := http.DefaultClient.Do(req)
 	rig.Must(f, err)

@@ -90,7 +90,8 @@ func BenchmarkCoordinatorsLost(b *testing.B) {
 		timings []string
 	}{{"2000", 2000, everySecond}, {"200-fast", 200, rig.FastFlags}} {
 		b.Run(size.name, func(b *testing.B) {
-			f := startFleet(b, layout{hosts: size.hosts, replicas: 3, direct: true, timings: size.timings})
+			// In one process, heartbeats would queue for seconds behind the other hosts' TLS handshakes.
+			f := startFleet(b, layout{hosts: size.hosts, perSimulator: 500, replicas: 3, direct: true, timings: size.timings})
 			for b.Loop() {
 				f.kill()
 				for _, c := range f.running() {
