@@ -61,8 +61,8 @@ func (l *Ledger) Commit(ctx context.Context, seat Seat, name string, opts Commit
 		return 0, err
 	}
 	if committed {
-		if c, live := head.live(seat.Token, name); !live || l.verifyFiles(ctx, c, false) != nil || l.stageDiffers(ctx, seat, name) {
-			return 0, l.preferStale(ctx, head, nameUsed(seat.Token, name))
+		if err := l.checkRepeat(ctx, head, seat, name); err != nil {
+			return 0, l.preferStale(ctx, head, err)
 		}
 		return 0, nil
 	}
@@ -117,6 +117,25 @@ func (l *Ledger) approach(ctx context.Context, seat Seat, name string) (head Rec
 		return head, committed, err
 	}
 	return head, false, head.hasRoom()
+}
+
+// checkRepeat lets a commit be repeated while its checkpoint is live and unchanged.
+func (l *Ledger) checkRepeat(ctx context.Context, head Record, seat Seat, name string) error {
+	c, live := head.live(seat.Token, name)
+	if !live {
+		return nameUsed(seat.Token, name)
+	}
+	switch err := l.verifyFiles(ctx, c, false); {
+	case errors.As(err, new(discrepancy)):
+		return nameUsed(seat.Token, name)
+	case err != nil || l.stage == nil:
+		return err
+	}
+	left, err := l.readMarker(ctx, marksKey(seat.Token, name), seatMarker(seat.Rank))
+	if err != nil {
+		return err
+	}
+	return l.checkRestaged(ctx, seat, name, left)
 }
 
 // finishSeat syncs the seat's files and leaves its marker.
@@ -186,8 +205,8 @@ func (l *Ledger) takeStock(ctx context.Context, c Checkpoint, checksums bool) (C
 	if len(present) == 0 {
 		return c, noFiles(l.store.Location(folder))
 	}
-	if path, clash := conflicting(marked); clash {
-		return c, fmt.Errorf("two seats wrote different files named %q in %s; give each seat's files names of their own", path, l.store.Location(folder))
+	if path, clash := conflicting(marked, l.stage != nil); clash {
+		return c, fmt.Errorf("two seats wrote %q in %s, and only one copy can be kept; give each seat's files names of their own", path, l.store.Location(folder))
 	}
 	rest, err := compare(marked, present)
 	if err != nil {

@@ -55,6 +55,9 @@ func match(file string, wanted map[string]bool) (found bool) {
 	}
 }
 
+// discrepancy says that files are not what was recorded, as opposed to unreadable.
+type discrepancy struct{ error }
+
 // compare fails unless every marked file is present at its size, and returns the files that are not marked.
 func compare(marked, present []listedFile) (rest []listedFile, err error) {
 	sizes := make(map[string]int64, len(present))
@@ -65,21 +68,24 @@ func compare(marked, present []listedFile) (rest []listedFile, err error) {
 	for _, file := range marked {
 		size, ok := sizes[file.Path]
 		if !ok {
-			return nil, fmt.Errorf("%q is missing", file.Path)
+			return nil, discrepancy{fmt.Errorf("%q is missing", file.Path)}
 		}
 		if size != file.Size {
-			return nil, fmt.Errorf("%q has %d bytes, not %d", file.Path, size, file.Size)
+			return nil, discrepancy{fmt.Errorf("%q has %d bytes, not %d", file.Path, size, file.Size)}
 		}
 		known[file.Path] = true
 	}
 	return slices.DeleteFunc(slices.Clone(present), func(file listedFile) bool { return known[file.Path] }), nil
 }
 
-// conflicting returns a path that two seats have listed with different sizes or sums.
-func conflicting(marked []listedFile) (string, bool) {
+// conflicting returns a path that two seats have listed with different sizes or sums. If each
+// uploaded a file of its own, one has replaced the other, so it takes sums to show that nothing was lost.
+func conflicting(marked []listedFile, uploaded bool) (string, bool) {
 	seen := make(map[string]listedFile, len(marked))
 	for _, file := range marked {
-		if earlier, known := seen[file.Path]; known && !sameFile(earlier, file) {
+		earlier, known := seen[file.Path]
+		unproven := uploaded && file.Size > 0 && (earlier.SHA256 == "" || file.SHA256 == "")
+		if known && (unproven || !sameFile(earlier, file)) {
 			return file.Path, true
 		}
 		seen[file.Path] = file

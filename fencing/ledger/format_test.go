@@ -98,7 +98,7 @@ func FuzzARecordThatIsReadCanBeBuiltOn(f *testing.F) {
 		}
 		for _, rule := range []func() (Record, error){
 			func() (Record, error) {
-				return head.open(Attempt{Token: fencing.Token{Attempt: min(head.Token.Attempt+1, fencing.MaxAttempt-1)}})
+				return head.open(Attempt{Token: fencing.Token{Attempt: min(head.Token.Attempt+1, fencing.MaxAttempt)}})
 			},
 			func() (Record, error) { return head.commit(Checkpoint{Name: "next", Token: head.Token}) },
 			func() (Record, error) { return head.retire(head.Token, 1) },

@@ -1,6 +1,7 @@
 package ledger_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -93,6 +94,28 @@ func TestANameIsUsedOncePerToken(t *testing.T) {
 	s.open(2, 1)
 	s.save(2, "a")
 	expectEqual(t, "b a", s.live())
+}
+
+func TestARepeatedCommitReportsAFailingStoreAndNotAUsedName(t *testing.T) {
+	s, unavailable := newSite(t), errors.New("503")
+	s.open(1, 1)
+	s.save(1, "a")
+	_, err := s.through(func(op, _ string) error {
+		if op == "files" {
+			return unavailable
+		}
+		return nil
+	}).commit(seat(1, 0), "a")
+	expectError(t, err, unavailable)
+}
+
+func TestTheLastAttemptThatCanBeGrantedCanSave(t *testing.T) {
+	s := newSite(t)
+	_, err := s.Open(t.Context(), ledger.Attempt{Token: token(fencing.MaxAttempt + 1)})
+	expectError(t, err, nil, "at most")
+	s.open(fencing.MaxAttempt, 1)
+	s.save(fencing.MaxAttempt, "a")
+	expectEqual(t, "a", s.live())
 }
 
 func TestPruneKeepsTheResumePointAndSavesInProgress(t *testing.T) {

@@ -27,8 +27,8 @@ func (l *Ledger) Open(ctx context.Context, a Attempt) (Record, error) {
 	if a.Size < 0 || a.Size > fencing.MaxSize {
 		return Record{}, fmt.Errorf("the size must lie between 1 and %d, unlike %d", fencing.MaxSize, a.Size)
 	}
-	if a.Token.Attempt >= fencing.MaxAttempt {
-		return Record{}, fmt.Errorf("the attempt must be below %d, or no token could follow it", fencing.MaxAttempt)
+	if a.Token.Attempt > fencing.MaxAttempt {
+		return Record{}, fmt.Errorf("the attempt must be at most %d", fencing.MaxAttempt)
 	}
 	rule := func(head Record) (Record, error) { return head.open(a) }
 	head, err := l.Head(ctx)

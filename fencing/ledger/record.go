@@ -151,7 +151,7 @@ func (r Record) validate(index int64) error {
 		return errors.New("it lacks its ID, operation or list of checkpoints")
 	case r.Token.IsZero() && (r.Op == OpOpen || r.Op == OpCommit || r.Op == OpRetire), r.Token.IsZero() != (r.Size == 0):
 		return errors.New("it lacks its token or size")
-	case r.Size < 0 || r.Size > fencing.MaxSize || r.Token.Attempt >= fencing.MaxAttempt:
+	case r.Size < 0 || r.Size > fencing.MaxSize || r.Token.Attempt > fencing.MaxAttempt:
 		return errors.New("its token or size is impossible")
 	}
 	var previous int64

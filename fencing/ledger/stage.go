@@ -33,7 +33,7 @@ func stagedKey(token fencing.Token, name string) string {
 
 // Staged returns the same ledger for a seat whose trainer uses only the local folder dir:
 // Begin gives a folder there, Commit uploads and then deletes it, and Restore downloads.
-// report hears of each transfer every few seconds, and at its end.
+// report, unless nil, hears of each transfer every few seconds, and at its end.
 func (l *Ledger) Staged(dir string, report func(Transfer)) (*Ledger, error) {
 	local, err := dirstore.New(dir)
 	if err != nil {
@@ -41,6 +41,9 @@ func (l *Ledger) Staged(dir string, report func(Transfer)) (*Ledger, error) {
 	}
 	if within(local.Location(""), l.Location()) {
 		return nil, fmt.Errorf("the stage %s lies within the store; use a folder on the host's own disk", local.Location(""))
+	}
+	if report == nil {
+		report = func(Transfer) {}
 	}
 	return &Ledger{store: l.store, stage: &stage{Store: local, report: report}}, nil
 }
@@ -101,9 +104,9 @@ func (l *Ledger) download(ctx context.Context, c Checkpoint, local string) error
 // checkpoint may be live, so nothing is uploaded again.
 func (l *Ledger) finishStagedSeat(ctx context.Context, head Record, seat Seat, name string, opts CommitOptions) error {
 	local := stagedKey(seat.Token, name)
-	switch _, err := l.readMarker(ctx, marksKey(seat.Token, name), seatMarker(seat.Rank)); {
-	case err == nil && l.stageDiffers(ctx, seat, name):
-		return nameUsed(seat.Token, name)
+	switch left, err := l.readMarker(ctx, marksKey(seat.Token, name), seatMarker(seat.Rank)); {
+	case err == nil:
+		return l.checkRestaged(ctx, seat, name, left)
 	case !errors.Is(err, fs.ErrNotExist):
 		return err
 	}
@@ -153,15 +156,11 @@ func (l *Ledger) upload(ctx context.Context, token fencing.Token, name string, f
 	return l.sync(ctx, folder, files)
 }
 
-// stageDiffers reports whether a seat that has left its marker has since staged other files under the same name.
-func (l *Ledger) stageDiffers(ctx context.Context, seat Seat, name string) bool {
-	if l.stage == nil {
-		return false
-	}
+// checkRestaged fails if a seat that has left its marker has since staged other files under the same name.
+func (l *Ledger) checkRestaged(ctx context.Context, seat Seat, name string, left marker) error {
 	staged, err := listFiles(ctx, l.stage, stagedKey(seat.Token, name), nil)
-	if err == nil && len(staged) == 0 {
-		return false
+	if err == nil && len(staged) > 0 && !slices.EqualFunc(left.Files, staged, sameFile) {
+		return nameUsed(seat.Token, name)
 	}
-	m, markerErr := l.readMarker(ctx, marksKey(seat.Token, name), seatMarker(seat.Rank))
-	return err != nil || markerErr != nil || !slices.EqualFunc(m.Files, staged, sameFile)
+	return err
 }

@@ -131,15 +131,41 @@ func TestAStaleSeatLeavesItsSuccessorsStageAlone(t *testing.T) {
 	expectEqual(t, []any{"a", 2}, []any{s.live(), s.head().Checkpoints[0].Files})
 }
 
-func TestSeatsThatUploadDifferentFilesOfOneNameCannotCommit(t *testing.T) {
-	s := newSite(t)
-	s.open(1, 2)
-	var err error
-	for rank := range int32(2) {
-		own := s.staged(t.TempDir(), new([]string))
-		must(t, os.WriteFile(filepath.Join(own.write(seat(1, rank), "a"), "meta.json"), []byte(shard(rank)), 0o644))
-		_, err = own.Commit(t.Context(), seat(1, rank), "a", ledger.CommitOptions{Checksums: true})
+func TestSeatsThatUploadOneNameCommitOnlyIfItIsProvenTheSameFile(t *testing.T) {
+	for name, test := range map[string]struct {
+		contents  [2]string
+		checksums bool
+		live      string
+	}{
+		"different":          {[2]string{"0", "1"}, true, ""},
+		"of one size":        {[2]string{"0", "1"}, false, ""},
+		"of different sizes": {[2]string{"0", "10"}, false, ""},
+		"the same":           {[2]string{"0", "0"}, true, "a"},
+		"empty":              {[2]string{"", ""}, false, "a"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.open(1, 2)
+			var err error
+			for rank := range int32(2) {
+				own := s.staged(t.TempDir(), new([]string))
+				must(t, os.WriteFile(filepath.Join(own.write(seat(1, rank), "a"), "optim.pt"), []byte(test.contents[rank]), 0o644))
+				_, err = own.Commit(t.Context(), seat(1, rank), "a", ledger.CommitOptions{Checksums: test.checksums})
+			}
+			if test.live == "" {
+				expectError(t, err, nil, `two seats wrote "optim.pt"`)
+			}
+			expectEqual(t, test.live, s.live())
+		})
 	}
-	expectError(t, err, nil, `different files named "meta.json"`)
-	expectEqual(t, "", s.live())
+}
+
+func TestAStageNeedsNoOneToReportTo(t *testing.T) {
+	s := newSite(t)
+	var err error
+	s.Ledger, err = s.Staged(t.TempDir(), nil)
+	must(t, err)
+	s.open(1, 1)
+	s.save(1, "a")
+	expectEqual(t, "a", s.live())
 }

@@ -85,7 +85,7 @@ func checkFiles(ctx context.Context, s store.Store, folder string, files []liste
 	case err != nil:
 		return err
 	case len(rest) > 0:
-		return fmt.Errorf("%q was added after the commit", rest[0].Path)
+		return discrepancy{fmt.Errorf("%q was added after the commit", rest[0].Path)}
 	case !checksums:
 		return nil
 	}
@@ -96,7 +96,7 @@ func checkFiles(ctx context.Context, s store.Store, folder string, files []liste
 	}
 	for i := range want {
 		if got[i] != want[i] {
-			return fmt.Errorf("%q does not match its checksum", want[i].Path)
+			return discrepancy{fmt.Errorf("%q does not match its checksum", want[i].Path)}
 		}
 	}
 	return nil
