@@ -2,7 +2,9 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -22,7 +24,8 @@ type Config struct {
 	Duration time.Duration
 	// Direct, unless nil, sends heartbeats to the coordinators, and keeps the Lease as a second path.
 	Direct *Direct
-	Log    *slog.Logger
+	// Log may be nil.
+	Log *slog.Logger
 }
 
 // Agent renews a host's Lease.
@@ -43,6 +46,10 @@ func New(backend lease.Backend, cfg Config) (*Agent, error) {
 	if cfg.Interval <= 0 || cfg.Duration/3 < cfg.Interval {
 		return nil, fmt.Errorf("the host duration (%v) must be at least 3 heartbeat intervals (%v each), and both positive", cfg.Duration, cfg.Interval)
 	}
+	if d := cfg.Direct; d != nil && (d.Watch == nil || d.Stream.Dial == nil || d.Stream.Token == nil) {
+		return nil, errors.New("direct heartbeats need Watch, Stream.Dial and Stream.Token")
+	}
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	a := &Agent{cfg: cfg, tried: time.Now()}
 	if cfg.Direct != nil {
 		a.streamer = a.newStreamer()

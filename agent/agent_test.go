@@ -3,7 +3,6 @@ package agent_test
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -44,7 +43,7 @@ func (f *flaky) Update(ctx context.Context, key lease.Key, record lease.Record) 
 
 func start(t *testing.T, backend lease.Backend) (a *agent.Agent, stop func()) {
 	a, err := agent.New(backend, agent.Config{
-		Host: key.Name, Namespace: key.Namespace, BootID: "boot-1", Interval: 2 * time.Second, Duration: 6 * time.Second, Log: slog.New(slog.DiscardHandler),
+		Host: key.Name, Namespace: key.Namespace, BootID: "boot-1", Interval: 2 * time.Second, Duration: 6 * time.Second,
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -114,4 +113,11 @@ func TestAPoliteStopMarksTheLeaseUntilTheNextAgent(t *testing.T) {
 			t.Fatal("the next agent left the mark")
 		}
 	})
+}
+
+func TestDirectHeartbeatsThatAreNotWiredAreRefused(t *testing.T) {
+	_, err := agent.New(&lease.Memory{}, agent.Config{Host: key.Name, Namespace: key.Namespace, Interval: time.Second, Duration: 3 * time.Second, Direct: &agent.Direct{}})
+	if err == nil || !strings.Contains(err.Error(), "need Watch") {
+		t.Fatalf("got %v", err)
+	}
 }

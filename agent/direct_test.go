@@ -3,13 +3,14 @@ package agent
 import (
 	"context"
 	"errors"
-	"log/slog"
+	"net"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/gpufence/gpufence/lease"
+	"github.com/gpufence/gpufence/lease/stream"
 )
 
 // peakRate has so many agents go unanswered from the same moment, and returns the most renewals in any second, and the fewest by any agent.
@@ -61,8 +62,12 @@ func TestAWatchIsSoonBackAfterABlipAndBacksOffInAnOutage(t *testing.T) {
 			}
 			return errors.New("connection refused")
 		}
+		unused := stream.ClientConfig{
+			Dial:  func(context.Context, string) (net.Conn, error) { return nil, errors.ErrUnsupported },
+			Token: func() (string, error) { return "", errors.ErrUnsupported },
+		}
 		a, err := New(&lease.Memory{}, Config{
-			Host: "gpu-1", Namespace: "hosts", Interval: 2 * time.Second, Duration: 6 * time.Second, Direct: &Direct{Watch: watch}, Log: slog.New(slog.DiscardHandler),
+			Host: "gpu-1", Namespace: "hosts", Interval: 2 * time.Second, Duration: 6 * time.Second, Direct: &Direct{Watch: watch, Stream: unused},
 		})
 		if err != nil {
 			t.Fatal(err)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"log/slog"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -24,6 +25,7 @@ func Run(ctx context.Context, kube *rest.Config, opts Options) error {
 	if err := opts.Validate(); err != nil {
 		return err
 	}
+	opts.Log = cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
 	var current atomic.Pointer[replica]
 	counts := metrics.New(ctrlmetrics.Registry, func() metrics.State { return current.Load().state() })
 	var highestTerm int32

@@ -91,7 +91,8 @@ type Options struct {
 
 	// Version is shown to operators.
 	Version string
-	Log     *slog.Logger
+	// Log may be nil.
+	Log *slog.Logger
 }
 
 // DefaultOptions returns the options of a default installation.

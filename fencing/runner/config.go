@@ -20,9 +20,12 @@ import (
 type Config struct {
 	Connection fencing.Connection
 	Fence      string
-	// Terms.Store is the checkpoint store's address. Without one, the command must fence its own writes.
+	// Terms must give a Size and MaxFailures. Without a Store, the command must fence its own writes.
 	Terms   fencing.Terms
 	Command []string
+	// Program is the path of the gpufence CLI, which the command gets as $GPUFENCE_BIN and on
+	// its PATH. If it is empty, the command inherits both as they are.
+	Program string
 	// FatalExitCodes fail the Fence without a restart.
 	FatalExitCodes []int
 	// StopTimeout is how long the command has for a last save, between SIGTERM and
@@ -45,7 +48,8 @@ type Config struct {
 
 	// Signals are passed to the command. SIGTERM and SIGINT also end the runner, once the command has exited.
 	Signals <-chan os.Signal
-	Log     *slog.Logger
+	// Log may be nil.
+	Log *slog.Logger
 }
 
 // Validate reports what is wrong with c, without any I/O.

@@ -45,10 +45,10 @@ func (r *runner) environment(facts map[string]string) []string {
 		fencing.EnvAuthFile:    r.Connection.AuthFile,
 	}
 	maps.Copy(ours, facts)
-	if self, err := os.Executable(); err == nil {
+	if r.Program != "" {
 		// Last on PATH, so that its folder shadows none of the job's own programs.
-		ours[fencing.EnvBin] = self
-		ours["PATH"] = strings.TrimPrefix(os.Getenv("PATH")+":"+filepath.Dir(self), ":")
+		ours[fencing.EnvBin] = r.Program
+		ours["PATH"] = strings.TrimPrefix(os.Getenv("PATH")+":"+filepath.Dir(r.Program), ":")
 	}
 	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")

@@ -3,9 +3,11 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"os"
 	"os/exec"
@@ -44,6 +46,7 @@ func Run(ctx context.Context, cfg Config) (int, error) {
 	if err := cfg.Validate(); err != nil {
 		return exitError, err
 	}
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	// A spare should not find out about a mistyped command weeks later, when it is needed.
 	if _, err := exec.LookPath(cfg.Command[0]); err != nil {
 		return startFailureCode(err), err

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"math/rand/v2"
@@ -17,7 +18,7 @@ const (
 	quietFor = 30 * time.Second
 )
 
-// ClientConfig wires a Client.
+// ClientConfig wires a Client. All but Log is required.
 type ClientConfig struct {
 	// Seeds are addresses, such as a Service's, at which some observer will name them all.
 	Seeds []string
@@ -53,6 +54,7 @@ type link struct {
 
 // NewClient returns a Client, which has no stream until it runs.
 func NewClient(cfg ClientConfig) *Client {
+	cfg.Log = cmp.Or(cfg.Log, slog.New(slog.DiscardHandler))
 	return &Client{cfg: cfg, acks: make(chan struct{}, 1), changed: make(chan struct{}, 1), links: map[string]*link{}}
 }
 

@@ -20,7 +20,7 @@ var ErrRefused = errors.New("refused")
 // maxOfOneHost leaves room for the streams of an agent that died without closing them.
 const maxOfOneHost = 4
 
-// ServerConfig wires a Server.
+// ServerConfig wires a Server. Every field is required.
 type ServerConfig struct {
 	// Authenticate returns the host whose agent made a request. It is not asked while a ticket is good.
 	Authenticate func(*http.Request) (host string, err error)

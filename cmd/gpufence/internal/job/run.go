@@ -43,6 +43,7 @@ are replaced. On a first start, --option={gpufence.resume} is left out.`,
 			if err := cfg.Validate(); err != nil {
 				return program.Usage(err)
 			}
+			cfg.Program, _ = os.Executable() // failing that, the webhook's variable stands
 			signals := make(chan os.Signal, 2*len(forwardedSignals))
 			signal.Notify(signals, forwardedSignals...)
 			defer signal.Stop(signals)
