@@ -88,8 +88,12 @@ func (t *target) withToken(do action) action {
 // means nothing to another store, as when an evaluation job pins a training job's checkpoint.
 func (t *target) asOperator(do action) action {
 	return t.withStore(func(cmd *cobra.Command, args []string) error {
-		if own := os.Getenv(fencing.EnvStore); own != "" && !cmd.Flags().Changed("token") {
-			if l, err := ledger.At(cmd.Context(), own); err != nil || l.Location() != t.Location() {
+		if own := os.Getenv(fencing.EnvStore); own != "" && !t.seat.Token.IsZero() && !cmd.Flags().Changed("token") {
+			l, err := ledger.At(cmd.Context(), own)
+			if err != nil {
+				return fmt.Errorf("cannot tell whether $%s is for this store: $%s: %w", fencing.EnvToken, fencing.EnvStore, err)
+			}
+			if l.Location() != t.Location() {
 				t.seat.Token = fencing.Token{}
 			}
 		}
