@@ -11,6 +11,7 @@ import (
 var ErrUnsupported = errors.New("this store cannot fence")
 
 // Store keeps files under slash-separated keys. What one client has written, every other must see.
+// Its methods are fixed: whatever the ledger comes to want besides will be an optional interface.
 type Store interface {
 	// Location is the path or URL by which a trainer reaches key. The empty key is the store itself.
 	Location(key string) string

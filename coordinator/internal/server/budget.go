@@ -17,7 +17,7 @@ import (
 
 // reviewBudget bounds the TokenReviews that callers can cause. A token must be charged before anyone
 // knows that it is genuine, so a namespace pays only for those that name one of its fenced pods by UID.
-// An outsider cannot guess that, and so cannot spend the namespace's share.
+// Only a caller that may read the namespace's pods or Fences can know one, and so spend its share.
 type reviewBudget struct {
 	namespaces quota.Rate[string]
 	strangers  *rate.Limiter
