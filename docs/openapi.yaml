@@ -126,7 +126,7 @@ paths:
         required: true
         content:
           application/json:
-            schema: {$ref: "#/components/schemas/HolderRequest"}
+            schema: {$ref: "#/components/schemas/FinishRequest"}
             example: {runner: 3f9c2a7be41d, token: a42-t7-9f2c41d8e0b3a655, exitCode: 1, detail: out of memory, waitMillis: 2000}
       responses:
         "200":
@@ -340,6 +340,12 @@ components:
       allOf:
         - $ref: "#/components/schemas/RunnerRequest"
         - $ref: "#/components/schemas/CheckRequest"
+
+    FinishRequest:
+      allOf:
+        - $ref: "#/components/schemas/HolderRequest"
+        - type: object
+          required: [exitCode]
 
     State:
       description: |

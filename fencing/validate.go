@@ -1,6 +1,7 @@
 package fencing
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
@@ -32,6 +33,21 @@ func ValidateFenceName(name string) error {
 		return fmt.Errorf("%.80q cannot name a Fence: use at most 63 lower-case letters, digits, '-' and '.', with a letter or digit at each end", name)
 	}
 	return nil
+}
+
+// ParseRequest reads the body of a call, as a coordinator does. Unknown fields
+// pass, so that a newer runner keeps working through a rollback of the coordinators.
+func ParseRequest(verb Verb, body []byte) (Request, error) {
+	var r Request
+	if err := json.Unmarshal(body, &r); err != nil {
+		return Request{}, fmt.Errorf("the body is not a request: %w", err)
+	}
+	// A misspelt exitCode would otherwise turn a failure into the job's success, for good.
+	var given struct{ ExitCode *int32 }
+	if verb == VerbFinish && (json.Unmarshal(body, &given) != nil || given.ExitCode == nil) {
+		return Request{}, errors.New("a finish needs an exitCode, which is 0 for success")
+	}
+	return r, r.Validate(verb)
 }
 
 // Validate reports why a coordinator would refuse r as the body of verb.

@@ -69,7 +69,8 @@ const DefaultMaxFailures = 5
 
 // Result is how a command ended.
 type Result struct {
-	ExitCode int32 `json:"exitCode,omitempty"`
+	// ExitCode is always sent, since a finish without one is refused.
+	ExitCode int32 `json:"exitCode"`
 	// Fatal fails the Fence at once, where a restart could not help.
 	Fatal bool `json:"fatal,omitempty"`
 	// Detail explains a failure to whoever reads the Fence.

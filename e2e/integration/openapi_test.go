@@ -81,7 +81,8 @@ func shapeOfType(t reflect.Type) any {
 	fields := map[string]any{}
 	for _, field := range reflect.VisibleFields(t) {
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if strings.Contains(options, "omit") {
+		// Go always sends a request's exit code, but only a finish needs one.
+		if strings.Contains(options, "omit") || t == reflect.TypeFor[fencing.Request]() && name == "exitCode" {
 			name += "?"
 		}
 		if field.IsExported() && !field.Anonymous && name != "-" {
@@ -119,7 +120,7 @@ func TestOpenAPIHasTheCoordinatorsLimits(t *testing.T) {
 		"store":       {"", "s3://a/b ü", text(1024), text(1025), "a\nb"},
 		"address":     {"", "::1", text(253), text(254), "a/b"},
 		"maxFailures": {-1, 0},
-		"exitCode":    {-1, 0, 255, 256},
+		"exitCode":    {nil, -1, 0, 255, 256},
 		"detail":      {text(512), text(513)},
 		"waitMillis":  {-1, 0, 1 << 40},
 		"unheardOf":   {true},
@@ -128,15 +129,15 @@ func TestOpenAPIHasTheCoordinatorsLimits(t *testing.T) {
 		schema := operationOf(spec, verb).RequestBody.Value.Content.Get("application/json").Schema.Value
 		for field, values := range edges {
 			for _, value := range values {
-				fields := map[string]any{"runner": "r", "token": "a1-t0-0000000000000000"}
+				fields := map[string]any{"runner": "r", "token": "a1-t0-0000000000000000", "exitCode": 0}
 				if fields[field] = value; value == nil {
 					delete(fields, field)
 				}
 				body, err := json.Marshal(fields)
 				rig.Must(t, err)
 				rig.Must(t, json.Unmarshal(body, &fields))
-				var request fencing.Request
-				accepted := json.Unmarshal(body, &request) == nil && request.Validate(fencing.Verb(verb)) == nil
+				_, err = fencing.ParseRequest(fencing.Verb(verb), body)
+				accepted := err == nil
 				// A check's runner is not read, so the file may be the stricter there.
 				if err := schema.VisitJSON(fields); accepted != (err == nil) && (verb != "check" || field != "runner" || value == nil) {
 					t.Errorf("%s with %s = %.40s: the coordinator accepts it: %v; the file says: %v", verb, field, fmt.Sprint(value), accepted, err)
@@ -168,7 +169,7 @@ func testCallsAgainstOpenAPI(t *testing.T, c *realCluster) {
 		})
 		equal(t, status, got)
 	}
-	verbs, good := wireConstants(t, "Verb"), fmt.Sprintf(`{"runner":"r","token":%q}`, a.token)
+	verbs, good := wireConstants(t, "Verb"), fmt.Sprintf(`{"runner":"r","token":%q,"exitCode":0}`, a.token)
 	anonymous, trespasser := spare, spare
 	anonymous.AuthFile, trespasser.Fence = "", "another"
 	for _, verb := range verbs {
@@ -177,6 +178,7 @@ func testCallsAgainstOpenAPI(t *testing.T, c *realCluster) {
 		expect(413, spare, verb, `{"runner":"`+strings.Repeat("x", 20_000)+`"}`)
 	}
 	equal(t, 431, audit.post(cfg.Coordinators[0]+"/v1/fences/llama/claim", strings.Repeat("x", 40_000), good))
+	expect(400, spare, "finish", strings.Replace(good, "exitCode", "exit_code", 1))
 	expect(403, trespasser, "claim", good)
 	expect(200, spare, "claim", `{"runner":"first"}`)
 	expect(200, spare, "claim", `{"runner":"second"}`)

@@ -1,7 +1,6 @@
 package fencingtest
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -53,7 +52,10 @@ func (c *Coordinator) routes() http.Handler {
 func (c *Coordinator) serve(r *http.Request, verb fencing.Verb) (fencing.Reply, *fencing.APIError) {
 	call := &call{verb: verb}
 	body, err := io.ReadAll(r.Body)
-	if err = cmp.Or(err, json.Unmarshal(body, &call.Request), call.Validate(verb)); err != nil {
+	if err == nil {
+		call.Request, err = fencing.ParseRequest(verb, body)
+	}
+	if err != nil {
 		return fencing.Reply{}, refuse(http.StatusBadRequest, "%v", err)
 	}
 	call.Size = max(call.Size, 1)

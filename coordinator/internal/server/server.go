@@ -2,6 +2,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -131,13 +132,8 @@ func parse(w http.ResponseWriter, r *http.Request, verb fencing.Verb) (call, err
 	if err != nil {
 		return call{}, fmt.Errorf("read the request: %w", err)
 	}
-	// Unknown fields pass, so that a newer runner keeps working through a rollback of the coordinators.
-	if err = json.Unmarshal(body, &c.Request); err != nil {
-		err = fmt.Errorf("the body is not a request: %w", err)
-	} else if err = fencing.ValidateFenceName(c.fence); err == nil {
-		err = c.Validate(verb)
-	}
-	if err != nil {
+	c.Request, err = fencing.ParseRequest(verb, body)
+	if err = cmp.Or(err, fencing.ValidateFenceName(c.fence)); err != nil {
 		return call{}, &fencing.APIError{Status: http.StatusBadRequest, Message: err.Error()}
 	}
 	c.Verb, c.Since = verb, time.Now()
