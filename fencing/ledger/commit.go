@@ -206,7 +206,7 @@ func (l *Ledger) takeStock(ctx context.Context, c Checkpoint, checksums bool) (C
 		return c, noFiles(l.store.Location(folder))
 	}
 	if path, clash := conflicting(marked, l.stage != nil); clash {
-		return c, fmt.Errorf("two seats wrote %q in %s, and only one copy can be kept; give each seat's files names of their own", path, l.store.Location(folder))
+		return c, fmt.Errorf("two seats wrote %q in %s, and only one copy can be kept; give each seat's files names of their own, or use checksums if the copies are the same", path, l.store.Location(folder))
 	}
 	rest, err := compare(marked, present)
 	if err != nil {

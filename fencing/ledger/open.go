@@ -54,7 +54,11 @@ func (l *Ledger) Open(ctx context.Context, a Attempt) (Record, error) {
 }
 
 // Probe fails with store.ErrUnsupported if the store lets two creates of one file both win.
+// It also refuses a store within another's checkpoint, which it would damage.
 func (l *Ledger) Probe(ctx context.Context) error {
+	if parts := inAStore.FindStringSubmatch(l.Location()); parts != nil {
+		return fmt.Errorf("%s lies in a checkpoint of the store %s; to start from that, import it into a store elsewhere", l.Location(), parts[1])
+	}
 	if err := l.probe(ctx, path.Join("probe", rand.Text())); err != nil {
 		return fmt.Errorf("probe %s: %w", l.Location(), err)
 	}

@@ -49,7 +49,7 @@ func (l *Ledger) Import(ctx context.Context, token fencing.Token, address string
 
 // Forget drops an imported checkpoint from the ledger, and leaves its files alone.
 func (l *Ledger) Forget(ctx context.Context, token fencing.Token, checkpoint string) error {
-	called := l.called(checkpoint)
+	called := l.called(ctx, checkpoint)
 	_, err := l.amend(ctx, token, func(c Checkpoint) bool { return called(c) && c.Imported != "" }, checkpoint, Record.forget)
 	return err
 }
@@ -74,7 +74,7 @@ func (l *Ledger) inspectForeign(ctx context.Context, address, name string) (Chec
 	}
 	files, err := listForeign(ctx, c.Imported)
 	if c.Files, c.Bytes = len(files), totalBytes(files); err == nil && c.Files == 0 {
-		err = fmt.Errorf("there are no files in %s", c.Imported)
+		err = fmt.Errorf("%s does not exist, or holds no files", c.Imported)
 	}
 	return c, err
 }
@@ -92,7 +92,7 @@ func checkPinnedAtHome(ctx context.Context, folder string) error {
 		return err
 	}
 	head, err := home.Head(ctx)
-	if c, _ := head.find(home.called(parts[2])); err == nil && len(c.Pins) == 0 {
+	if c, _ := head.find(home.called(ctx, parts[2])); err == nil && len(c.Pins) == 0 {
 		return fmt.Errorf("%s may be pruned by its own store; first run: gpufence checkpoint pin --store %q --by import %q", folder, parts[1], parts[2])
 	}
 	return err
@@ -113,7 +113,7 @@ func listForeign(ctx context.Context, address string) ([]listedFile, error) {
 // Rollback ends the running attempt, and has the next one resume from the given checkpoint.
 // Later ones stay until they are pruned in the usual way, and until then can be rolled "back" to.
 func (l *Ledger) Rollback(ctx context.Context, token fencing.Token, checkpoint string) (Checkpoint, error) {
-	return l.amend(ctx, token, l.called(checkpoint), checkpoint, func(head Record, c Checkpoint) (Record, error) {
+	return l.amend(ctx, token, l.called(ctx, checkpoint), checkpoint, func(head Record, c Checkpoint) (Record, error) {
 		if err := l.verifyFiles(ctx, c, false); err != nil {
 			return Record{}, fmt.Errorf("cannot resume from %s: %w", l.Folder(c), err)
 		}
@@ -126,7 +126,7 @@ func (l *Ledger) Pin(ctx context.Context, token fencing.Token, checkpoint, reade
 	if err := ValidateName(reader); err != nil {
 		return Checkpoint{}, fmt.Errorf("a pin's holder is named as a checkpoint is: %w", err)
 	}
-	match := l.called(checkpoint)
+	match := l.called(ctx, checkpoint)
 	if checkpoint == "" {
 		match = func(c Checkpoint) bool { return !c.RolledBack }
 	}
@@ -135,7 +135,7 @@ func (l *Ledger) Pin(ctx context.Context, token fencing.Token, checkpoint, reade
 
 // Unpin removes reader's pin from a checkpoint, and reports whether there was one.
 func (l *Ledger) Unpin(ctx context.Context, token fencing.Token, checkpoint, reader string) (bool, error) {
-	called := l.called(checkpoint)
+	called := l.called(ctx, checkpoint)
 	pinned := func(c Checkpoint) bool { return called(c) && slices.Contains(c.Pins, reader) }
 	_, err := l.amend(ctx, token, pinned, checkpoint, func(head Record, c Checkpoint) (Record, error) { return head.unpin(c, reader), nil })
 	if errors.Is(err, errNoSuchCheckpoint) {
@@ -196,10 +196,14 @@ func (l *Ledger) checkAmendable(head Record, token fencing.Token) error {
 	return head.admitsIfGiven(token)
 }
 
-func (l *Ledger) called(text string) func(Checkpoint) bool {
+func (l *Ledger) called(ctx context.Context, text string) func(Checkpoint) bool {
+	folder := text
+	if s, err := stores.At(ctx, text); err == nil {
+		folder = s.Location("")
+	}
 	text = strings.TrimRight(text, "/")
 	return func(c Checkpoint) bool {
-		return text == c.Name || text == c.Token.String()+"/"+c.Name || text == l.Folder(c)
+		return text == c.Name || text == c.Token.String()+"/"+c.Name || text == l.Folder(c) || folder == l.Folder(c)
 	}
 }
 

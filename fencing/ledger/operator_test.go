@@ -83,13 +83,47 @@ func TestAnImportEndsTheAttemptUnlessAskedNotTo(t *testing.T) {
 	expectEqual(t, "theirs", s.open(2, 1))
 }
 
+func TestACheckpointsFolderMayBeSpelledAsAStoresMay(t *testing.T) {
+	s, folder := newSite(t), foreignCheckpoint(t)
+	t.Chdir(filepath.Dir(folder))
+	must(t, os.Symlink(folder, "link"))
+	for _, typed := range []string{"pre trained", "./pre trained/", "link", "file://" + folder} {
+		must(t, second(s.importing(operator, typed, "x")))
+		must(t, s.Forget(t.Context(), operator, typed))
+		expectEqual(t, "", s.live())
+	}
+}
+
+func TestAMissingResumePointIsNotHandedOut(t *testing.T) {
+	saved, imported := newSite(t), newSite(t)
+	saved.open(1, 1)
+	saved.save(1, "a")
+	must(t, second(imported.importing(operator, foreignCheckpoint(t), "")))
+	for _, s := range []site{saved, imported} {
+		s.open(2, 1)
+		folder, err := s.Restore(t.Context(), s.head())
+		must(t, errors.Join(err, os.RemoveAll(folder)))
+		expectError(t, second(s.Restore(t.Context(), s.head())), nil, folder, "is missing")
+	}
+}
+
+func TestNoStoreIsMadeWithinAnothersCheckpoint(t *testing.T) {
+	s := newSite(t)
+	s.open(1, 1)
+	s.save(1, "a")
+	inner, err := ledger.At(t.Context(), s.Folder(s.head().Checkpoints[0]))
+	must(t, err)
+	expectError(t, second(inner.Open(t.Context(), ledger.Attempt{Token: token(1)})), nil, "lies in a checkpoint")
+	must(t, second(s.Verify(t.Context())))
+}
+
 func TestWhatCannotBeImported(t *testing.T) {
 	s := newSite(t)
 	s.open(1, 1)
 	for folder, words := range map[string]string{
 		s.write(seat(1, 0), "unfinished"):      "would be pruned",
 		filepath.Dir(s.Location()):             "holds the store itself",
-		t.TempDir() + "/missing":               "there are no files",
+		t.TempDir() + "/missing":               "does not exist",
 		foreignCheckpoint(t) + "/sub/model.pt": "takes a folder",
 	} {
 		_, err := s.importing(operator, folder, "x")

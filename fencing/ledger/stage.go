@@ -61,6 +61,9 @@ func (l *Ledger) Restore(ctx context.Context, head Record) (string, error) {
 	case !found:
 		return "", nil
 	case l.stage == nil:
+		if err := l.checkVisible(ctx, c); err != nil {
+			return "", l.preferStale(ctx, head, err)
+		}
 		return l.Folder(c), nil
 	}
 	local := path.Join(resumesFolder, head.Token.String(), c.Name)
@@ -68,6 +71,19 @@ func (l *Ledger) Restore(ctx context.Context, head Record) (string, error) {
 		return "", l.preferStale(ctx, head, fmt.Errorf("restore %s: %w", l.Folder(c), err))
 	}
 	return l.stage.Location(local), nil
+}
+
+// checkVisible keeps a trainer from being given a missing folder, which it might take for a first start.
+func (l *Ledger) checkVisible(ctx context.Context, c Checkpoint) error {
+	home, folder, err := l.home(ctx, c)
+	if err != nil {
+		return err
+	}
+	entries, err := home.Entries(ctx, folder)
+	if err == nil && len(entries) == 0 {
+		return fmt.Errorf("the resume point %s is missing or empty here; mount or restore it, or leave it with `gpufence checkpoint rollback` or `import --forget`", l.Folder(c))
+	}
+	return err
 }
 
 // clearStage spares later attempts, so that a seat that was paused cannot empty its successor's folder.

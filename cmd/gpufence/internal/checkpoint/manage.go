@@ -41,7 +41,11 @@ attempt, so that the job starts from it. Importing it again only notes its size 
 		Args: one("the folder to import"),
 		RunE: t.asOperator(func(cmd *cobra.Command, args []string) error {
 			if forget {
-				return t.Forget(cmd.Context(), t.seat.Token, args[0])
+				err := t.Forget(cmd.Context(), t.seat.Token, args[0])
+				if err == nil {
+					cmd.PrintErrf("forgot %s; its files are untouched\n", args[0])
+				}
+				return err
 			}
 			if _, err := store.ParseAddress(args[0]); err != nil {
 				return program.Usage(err)
