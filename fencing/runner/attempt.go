@@ -118,7 +118,7 @@ func (a *attempt) supervise(ctx context.Context, tree *proctree.Tree) {
 			a.Log.Warn("killing the command, which did not stop in time")
 			return
 		case <-pace.warning.C:
-			a.Log.Warn(pace.warn())
+			a.Log.Warn(pace.warn(a.whyNoCommit()))
 		case <-pace.deadline.C:
 			committedJustNow := a.store.latest(ctx).Commits > head.Commits
 			if !committedJustNow && a.relay.stopping.Err() == nil {
@@ -184,7 +184,7 @@ func (a *attempt) report(code int) (fencing.End, error) {
 	}
 	a.Log.Info("the command exited", "code", code)
 	if head, _ := a.store.snapshot(); code == 0 && a.Terms.Store != "" && len(head.Checkpoints) == 0 && a.grant.Size == 1 {
-		a.Log.Warn("the command has committed nothing; " + outsideTheFence)
+		a.Log.Warn("the command has committed nothing; " + a.whyNoCommit())
 	}
 	return a.finish(fencing.Result{ExitCode: int32(code), Fatal: code != 0 && slices.Contains(a.FatalExitCodes, code)})
 }

@@ -56,3 +56,18 @@ func TestNamesSortByTheirNumbers(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestTheHintForAMissingCommitFitsTheSettings(t *testing.T) {
+	for _, test := range []struct{ store, marker, stage, ending string }{
+		{"/ckpt", "", "", "are not resumed from"},
+		{"/ckpt", ".metadata", "", "$GPUFENCE_DIR/*/.metadata"},
+		{"s3://bucket/job", ".metadata", "/scratch", "$GPUFENCE_DIR/*/.metadata"},
+		{"s3://bucket/job", ".metadata", "", "needs --stage"},
+	} {
+		var c Config
+		c.Terms.Store, c.CommitOn, c.Stage = test.store, test.marker, test.stage
+		if hint := c.whyNoCommit(); !strings.HasSuffix(hint, test.ending) {
+			t.Errorf("%+v: %s", test, hint)
+		}
+	}
+}

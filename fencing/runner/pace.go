@@ -4,9 +4,22 @@ import (
 	"fmt"
 	"math"
 	"time"
+
+	"github.com/gpufence/gpufence/fencing"
+	"github.com/gpufence/gpufence/fencing/store"
 )
 
-const outsideTheFence = "checkpoints that it writes without `gpufence checkpoint`, the Python package or --commit-on are not fenced, and are not resumed from"
+// whyNoCommit is the likely cause, for a command that has committed nothing.
+func (c *Config) whyNoCommit() string {
+	if c.CommitOn == "" {
+		return "checkpoints that it writes without `gpufence checkpoint`, the Python package or --commit-on are not fenced, and are not resumed from"
+	}
+	hint := fmt.Sprintf("check that it writes $%s/*/%s", fencing.EnvDir, c.CommitOn)
+	if address, _ := store.ParseAddress(c.Terms.Store); address.IsS3() && c.Stage == "" {
+		hint += "; that is an s3:// URL, so a trainer that writes local files needs --stage"
+	}
+	return hint
+}
 
 // pace times an attempt's commits.
 type pace struct {
@@ -42,10 +55,10 @@ func (p *pace) saw(commits int64) {
 }
 
 // warn returns the warning, and sets it to come again after as long.
-func (p *pace) warn() string {
+func (p *pace) warn(cause string) string {
 	running := time.Since(p.started)
 	p.warning.Reset(running)
-	return fmt.Sprintf("the command has run for %v and committed nothing; %s", running.Round(time.Second), outsideTheFence)
+	return fmt.Sprintf("the command has run for %v and committed nothing; %s", running.Round(time.Second), cause)
 }
 
 func (p *pace) stop() {
