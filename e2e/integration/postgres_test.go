@@ -31,8 +31,12 @@ func testPostgresRecipe(t *testing.T, newCluster func(*testing.T) cluster) {
 	server := startPostgres(t)
 	recipe, err := os.ReadFile("../../docs/examples/postgres.sql")
 	rig.Must(t, err)
-	_, err = connectPostgres(t, server).Exec(t.Context(), string(recipe)+"CREATE TABLE notes (id serial, fence text, note text);")
+	_, err = connectPostgres(t, server).Exec(t.Context(), string(recipe)+`
+		CREATE TABLE notes (id integer GENERATED ALWAYS AS IDENTITY, fence text, note text);
+		CREATE ROLE job LOGIN;
+		GRANT SELECT, INSERT, UPDATE ON gpufence_fences, notes TO job;`)
 	rig.Must(t, err)
+	server += " user=job" // with no more rights than the guide names
 
 	for _, isolation := range []string{"read committed", "repeatable read", "serializable"} {
 		t.Run(isolation, func(t *testing.T) {
