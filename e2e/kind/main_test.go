@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -126,12 +127,19 @@ func createCluster() error {
 	for range workers {
 		config.Nodes = append(config.Nodes, v1alpha4.Node{Role: v1alpha4.WorkerRole, Labels: map[string]string{poolLabel: "true"}, ExtraMounts: mounts})
 	}
-	log.Print("creating the kind cluster")
-	return env.provider.Create(clusterName,
-		cluster.CreateWithV1Alpha4Config(config),
-		cluster.CreateWithNodeImage(os.Getenv("KIND_NODE_IMAGE")),
-		cluster.CreateWithKubeconfigPath(env.kubeconfig),
-		cluster.CreateWithWaitForReady(3*time.Minute))
+	// kind gives its nodes a fixed 30 s to boot, which a busy machine can miss.
+	for tries := 1; ; tries++ {
+		log.Print("creating the kind cluster")
+		err := env.provider.Create(clusterName,
+			cluster.CreateWithV1Alpha4Config(config),
+			cluster.CreateWithNodeImage(os.Getenv("KIND_NODE_IMAGE")),
+			cluster.CreateWithKubeconfigPath(env.kubeconfig),
+			cluster.CreateWithWaitForReady(3*time.Minute))
+		if err == nil || tries == 3 || !strings.Contains(err.Error(), "could not find a log line") {
+			return err
+		}
+		log.Print("its nodes did not boot in time")
+	}
 }
 
 func loadImages(ctx context.Context, archive string) error {

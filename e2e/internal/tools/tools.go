@@ -4,6 +4,7 @@ package tools
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -15,6 +16,9 @@ import (
 // Root is the repository's root.
 func Root(ctx context.Context) (string, error) {
 	mod, err := Output(ctx, "go", "env", "GOMOD")
+	if mod == os.DevNull {
+		return "", errors.New("run this from within the repository")
+	}
 	return filepath.Dir(mod), err
 }
 
