@@ -86,10 +86,10 @@ e2e: ## Install a release on a new kind cluster, and break things; needs Docker
 
 # With the flags of `build`, so that the two share a build cache.
 lint: python ## Run the linters
-	CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" $(GOLANGCI_LINT) run
 	bin/test-python -m ruff check fencing/python
 	bin/test-python -m ruff format --check fencing/python
 	bin/test-python -m mypy --config-file fencing/python/pyproject.toml
+	CGO_ENABLED=0 GOFLAGS="$$(go env GOFLAGS) -trimpath" $(GOLANGCI_LINT) run
 
 python: ## Make the environment with PyTorch and the Python linters; bin/test-python runs its Python
 	CGO_ENABLED=0 go build -trimpath -o bin/test-python ./e2e/python
