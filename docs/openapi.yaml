@@ -7,8 +7,8 @@ info:
     rules that a runner must keep.
 
     Every call may be repeated, at any replica. The coordinator ignores fields that it does not know,
-    and a runner should too. A field that is left out is zero, false or empty. A path that is not listed
-    here gets 404, and another method than POST gets 405, both in plain text.
+    and a runner should too. An optional field that is left out is zero, false or empty. A path that is
+    not listed here gets 404, and another method than POST gets 405, both in plain text.
 servers:
   - url: "{coordinator}"
     variables:
