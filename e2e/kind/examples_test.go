@@ -85,9 +85,20 @@ func TestTheExampleStatefulSetSurvivesALostHost(t *testing.T) {
 	w.equal(4, len(w.journal().Of(journal.Started)))
 }
 
+// copyPython puts the package and the example trainer on the volume. There, --save-pause holds only the first attempt's step 10.
+func (w *workload) copyPython() {
+	rig.Must(w, os.CopyFS(filepath.Join(w.dir, "python"), os.DirFS(filepath.Join(env.root, "fencing/python"))))
+	const pause = "time.sleep(self.pause)"
+	trainer := filepath.Join(w.dir, "python/examples/ddp_train.py")
+	source, err := os.ReadFile(trainer)
+	rig.Must(w, err)
+	w.contains(string(source), pause)
+	rig.Must(w, os.WriteFile(trainer, []byte(strings.Replace(string(source), pause, `if self.path.match("a1-*/step-10"): `+pause, 1)), 0o644))
+}
+
 // startTorchrun runs the example Job with the example trainer.
 func (w *workload) startTorchrun(pods int32, flags ...string) *batchv1.Job {
-	rig.Must(w, os.CopyFS(filepath.Join(w.dir, "python"), os.DirFS(filepath.Join(env.root, "fencing/python"))))
+	w.copyPython()
 	// The environment is a host path, which Pod Security would refuse.
 	w.patch(restrictedNamespace(w.meta.Namespace), `{"metadata":{"labels":{"pod-security.kubernetes.io/enforce":null}}}`)
 	job := &batchv1.Job{}
@@ -130,7 +141,7 @@ func TestATorchrunJobThatLosesANodeMidSaveEndsWithTheSameWeights(t *testing.T) {
 	want, _ := calm.awaitWeights(calm.startTorchrun(2))
 
 	w := s.newWorkload(workers[0])
-	job := w.startTorchrun(3, "--save-pause", "3")
+	job := w.startTorchrun(3, "--save-pause", "3600")
 	w.awaitSpare()
 	victim := w.seatAwayFromTheLeader()
 	w.await("the shards of step 10 are written", func() bool {

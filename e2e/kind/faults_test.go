@@ -10,7 +10,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpufence/gpufence/e2e/internal/rig"
-	"github.com/gpufence/gpufence/e2e/internal/tools"
 )
 
 // A fault breaks a node, and returns what mends it. That also runs when the test ends.
@@ -23,8 +22,14 @@ func (s scene) exec(node string, argv ...string) string {
 
 // runs reports whether a process on the node has a command line that matches.
 func (s scene) runs(node, pattern string) bool {
-	_, err := tools.Output(s.ctx, "docker", "exec", node, "pgrep", "-f", pattern)
-	return err == nil
+	s.Helper()
+	return s.exec(node, "sh", "-c", `pgrep -f "$0" || [ $? = 1 ]`, pattern) != ""
+}
+
+// kill ends such processes, unless the kubelet already has.
+func (s scene) kill(node, pattern string) {
+	s.Helper()
+	s.exec(node, "sh", "-c", `pkill -KILL -f "$0" || [ $? = 1 ]`, pattern)
 }
 
 func (s scene) mendedBy(mend func()) func() {
@@ -66,7 +71,7 @@ func killAgent(s scene, name string) func() {
 		agents := s.pods(system, component("agent"), client.MatchingFields{"spec.nodeName": name})
 		return len(agents) == 0 || agents[0].DeletionTimestamp != nil
 	})
-	s.exec(name, "pkill", "-KILL", "-f", "^/gpufence-agent")
+	s.kill(name, "^/gpufence-agent")
 	return mend
 }
 
@@ -78,7 +83,7 @@ func stopAPIServer(s scene) (mend func()) {
 		s.await("the API server is back", func() bool { return s.get(node(controlPlane)) })
 	})
 	s.await("the API server is gone", func() bool {
-		_, _ = tools.Output(s.ctx, "docker", "exec", controlPlane, "pkill", "-KILL", "-x", "kube-apiserver")
+		s.kill(controlPlane, "^kube-apiserver")
 		return !s.runs(controlPlane, "^kube-apiserver")
 	})
 	return mend

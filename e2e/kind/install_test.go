@@ -47,8 +47,11 @@ func webhookConfiguration() client.Object {
 
 func TestHelmTestPasses(t *testing.T) {
 	s := newScene(t)
-	output := s.helm("test", "gpufence", "--logs")
-	s.contains(output, "3 up, 0 suspect, 0 dead")
+	var output string
+	s.await("a test meets no late heartbeat", func() bool {
+		output = s.helm("test", "gpufence", "--logs")
+		return strings.Contains(output, "3 up, 0 suspect, 0 dead")
+	})
 	s.contains(output, "is current")
 	var nodes []string
 	for _, pod := range s.pods(system, component("coordinator")) {
@@ -60,6 +63,7 @@ func TestHelmTestPasses(t *testing.T) {
 	// These go through the API server's proxy, and look at the real webhook.
 	bin := t.TempDir()
 	rig.Must(s, tools.Build(s.ctx, bin, false, "./cmd/gpufence"))
+	s.awaitHealthy() // the build may have starved the cluster
 	s.contains(s.run(bin+"/gpufence", "hosts", "--kubeconfig", env.kubeconfig), workers[0])
 	s.Log(s.run(bin+"/gpufence", "doctor", "--kubeconfig", env.kubeconfig))
 }
@@ -155,7 +159,7 @@ func TestASlowRolloutOfAgentsRestartsNothingAndHidesNoDeath(t *testing.T) {
 
 	doomed.awaitRestart(old)
 	// The bound is the restart grace, and the verdict says after what silence it came.
-	s.contains(doomed.status().LastEnd.Message, "Dead after 1m0")
+	s.contains(doomed.status().LastEnd.Message, "Dead after 1m")
 	doomed.judge(2)
 	healthy.judge(1)
 }

@@ -14,7 +14,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -84,12 +83,14 @@ func setUp(ctx context.Context) (tearDown func() error, err error) {
 			if existing, err := env.provider.List(); err != nil || keep && slices.Contains(existing, clusterName) {
 				return err
 			}
-			if err := errors.Join(remove(), createCluster()); err != nil {
-				// kind allows a node 30 s to unpack its images, which a cold disk can miss.
-				log.Print("trying once more: ", err)
-				return errors.Join(remove(), createCluster())
+			// kind gives its nodes a fixed 30 s to boot, which a busy machine or a cold disk can miss.
+			for tries := 1; ; tries++ {
+				err := errors.Join(remove(), createCluster())
+				if err == nil || tries == 4 {
+					return err
+				}
+				log.Print("trying again: ", err)
 			}
-			return nil
 		},
 		func() error { return buildRelease(ctx) },
 		func() error { return loadImages(ctx, filepath.Join(dir, "images.tar")) },
@@ -127,19 +128,12 @@ func createCluster() error {
 	for range workers {
 		config.Nodes = append(config.Nodes, v1alpha4.Node{Role: v1alpha4.WorkerRole, Labels: map[string]string{poolLabel: "true"}, ExtraMounts: mounts})
 	}
-	// kind gives its nodes a fixed 30 s to boot, which a busy machine can miss.
-	for tries := 1; ; tries++ {
-		log.Print("creating the kind cluster")
-		err := env.provider.Create(clusterName,
-			cluster.CreateWithV1Alpha4Config(config),
-			cluster.CreateWithNodeImage(os.Getenv("KIND_NODE_IMAGE")),
-			cluster.CreateWithKubeconfigPath(env.kubeconfig),
-			cluster.CreateWithWaitForReady(3*time.Minute))
-		if err == nil || tries == 3 || !strings.Contains(err.Error(), "could not find a log line") {
-			return err
-		}
-		log.Print("its nodes did not boot in time")
-	}
+	log.Print("creating the kind cluster")
+	return env.provider.Create(clusterName,
+		cluster.CreateWithV1Alpha4Config(config),
+		cluster.CreateWithNodeImage(os.Getenv("KIND_NODE_IMAGE")),
+		cluster.CreateWithKubeconfigPath(env.kubeconfig),
+		cluster.CreateWithWaitForReady(3*time.Minute))
 }
 
 func loadImages(ctx context.Context, archive string) error {

@@ -3,6 +3,8 @@
 package kind
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -40,7 +42,8 @@ func (s scene) loseHost(victim string, start func(*workload) journal.Entry, brea
 	mend := breakNode(s, victim)
 	next := w.awaitRestart(old)
 	s.Logf("%s started on %s %v after the fault", next.Writer, next.Host, next.Time.Sub(broken).Round(10*time.Millisecond))
-	s.equal([]any{true, "dead", v1alpha1.ReasonHostDead}, []any{next.Host != victim, s.taint(victim), w.status().LastEnd.Reason})
+	s.equal([]any{true, v1alpha1.ReasonHostDead}, []any{next.Host != victim, w.status().LastEnd.Reason})
+	s.await("the node is tainted", func() bool { return s.taint(victim) == "dead" })
 	s.await("the old pod is gone", func() bool {
 		return !slices.ContainsFunc(s.pods(w.meta.Namespace), func(p corev1.Pod) bool { return p.Name == old.Pod && p.Spec.NodeName == victim })
 	})
@@ -102,6 +105,46 @@ func TestWithoutFencingThereAreTwoWriters(t *testing.T) {
 	s.equal(old.Writer, w.journal().StaleCommits()[0].Writer)
 }
 
+func TestASaveOnSIGTERMCounts(t *testing.T) {
+	s := newScene(t)
+	w := s.newWorkload(s.standbyNode(), "-last-save", "2s")
+	w.template.Spec.TerminationGracePeriodSeconds = new(int64(3600))
+	old := w.startJob(batchv1.TerminatingOrFailed)
+
+	// The save is held until the replacement is waiting, however long Kubernetes takes to start it.
+	hold := filepath.Join(w.dir, "journal.hold")
+	rig.Must(s, os.WriteFile(hold, nil, 0o644))
+	rig.Must(s, env.kube.Delete(s.ctx, w.pod(old.Pod)))
+	w.awaitSpare()
+	waiting := time.Now()
+	rig.Must(s, os.Remove(hold))
+
+	next := w.awaitRestart(old)
+	last := w.journal().By(old.Pod).Last()
+	s.equal([]any{journal.Committed, true, last.Step}, []any{last.Event, last.Time.After(waiting), next.Step})
+	w.judge(2)
+}
+
+func TestAFinalizerIsReportedAndHoldsNothingUp(t *testing.T) {
+	s := newScene(t)
+	victim := s.standbyNode()
+	w := s.newWorkload(victim)
+	old := w.startJobWithSpare()
+	held := w.pod(old.Pod)
+	s.patch(held, `{"metadata":{"finalizers":[%q,"example.com/audit"]}}`, batchv1.JobTrackingFinalizer)
+	s.undo(func() { s.patch(held, `{"metadata":{"finalizers":null}}`) })
+	freeze(s, victim)
+
+	w.awaitRestart(old)
+	var events eventsv1.EventList
+	s.await("the finalizer is reported", func() bool {
+		return env.kube.List(s.ctx, &events, client.InNamespace(w.meta.Namespace), client.MatchingFields{"reason": "HeldByFinalizer"}) == nil && len(events.Items) > 0
+	})
+	s.contains(events.Items[0].Note, "removed: example.com/audit")
+	w.judge(2)
+}
+
+// This comes last to save time: kubelets take up to a minute to watch again after the API server's return.
 func TestAJobIsUndisturbedBy(t *testing.T) {
 	for _, scenario := range []struct {
 		name  string
@@ -138,39 +181,4 @@ func TestAJobIsUndisturbedBy(t *testing.T) {
 			w.awaitSpare()
 		})
 	}
-}
-
-func TestASaveOnSIGTERMCounts(t *testing.T) {
-	s := newScene(t)
-	// The save outlasts the Job's back-off, so the replacement is waiting before it is done.
-	w := s.newWorkload(s.standbyNode(), "-last-save", "20s")
-	w.template.Spec.TerminationGracePeriodSeconds = new(int64(60))
-	old := w.startJob(batchv1.TerminatingOrFailed)
-	rig.Must(s, env.kube.Delete(s.ctx, w.pod(old.Pod)))
-	w.awaitSpare()
-	waiting := time.Now()
-
-	next := w.awaitRestart(old)
-	last := w.journal().By(old.Pod).Last()
-	s.equal([]any{journal.Committed, true, last.Step}, []any{last.Event, last.Time.After(waiting), next.Step})
-	w.judge(2)
-}
-
-func TestAFinalizerIsReportedAndHoldsNothingUp(t *testing.T) {
-	s := newScene(t)
-	victim := s.standbyNode()
-	w := s.newWorkload(victim)
-	old := w.startJobWithSpare()
-	held := w.pod(old.Pod)
-	s.patch(held, `{"metadata":{"finalizers":[%q,"example.com/audit"]}}`, batchv1.JobTrackingFinalizer)
-	s.undo(func() { s.patch(held, `{"metadata":{"finalizers":null}}`) })
-	freeze(s, victim)
-
-	w.awaitRestart(old)
-	var events eventsv1.EventList
-	s.await("the finalizer is reported", func() bool {
-		return env.kube.List(s.ctx, &events, client.InNamespace(w.meta.Namespace), client.MatchingFields{"reason": "HeldByFinalizer"}) == nil && len(events.Items) > 0
-	})
-	s.contains(events.Items[0].Note, "removed: example.com/audit")
-	w.judge(2)
 }

@@ -69,6 +69,7 @@ func (t *trainer) train() error {
 		case <-time.After(*stepTime):
 		case <-stop:
 			stopping = true
+			awaitRelease()
 			time.Sleep(*lastSave)
 		}
 		t.step++
@@ -80,6 +81,15 @@ func (t *trainer) train() error {
 		}
 	}
 	return nil
+}
+
+// awaitRelease lets a test put off the last save for as long as it keeps a file beside the journal.
+func awaitRelease() {
+	for ; ; time.Sleep(50 * time.Millisecond) {
+		if _, err := os.Stat(*journalPath + ".hold"); err != nil {
+			return
+		}
+	}
 }
 
 func (t *trainer) resume() error {
