@@ -104,6 +104,14 @@ func TestAMissingResumePointIsNotHandedOut(t *testing.T) {
 		folder, err := s.Restore(t.Context(), s.head())
 		must(t, errors.Join(err, os.RemoveAll(folder)))
 		expectError(t, second(s.Restore(t.Context(), s.head())), nil, folder, "is missing")
+
+		// The error advises this.
+		other := foreignCheckpoint(t)
+		must(t, second(s.importing(operator, other, "other")))
+		s.open(3, 1)
+		folder, err = s.Restore(t.Context(), s.head())
+		must(t, err)
+		expectEqual(t, other, folder)
 	}
 }
 

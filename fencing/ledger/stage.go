@@ -81,7 +81,7 @@ func (l *Ledger) checkVisible(ctx context.Context, c Checkpoint) error {
 	}
 	entries, err := home.Entries(ctx, folder)
 	if err == nil && len(entries) == 0 {
-		return fmt.Errorf("the resume point %s is missing or empty here; mount or restore it, or leave it with `gpufence checkpoint rollback` or `import --forget`", l.Folder(c))
+		return fmt.Errorf("the resume point %s is missing or empty here; mount or restore it, or choose another with `gpufence checkpoint rollback` or `import`", l.Folder(c))
 	}
 	return err
 }
