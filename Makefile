@@ -51,7 +51,7 @@ dev: ## Leave the demo's set-up running to play with
 	@CGO_ENABLED=0 go build -trimpath -o bin/ ./e2e/demo
 	@bin/demo -dev
 
-# Everything is compiled first, and suites that start daemons run one at a time, so that nothing starves a test's heartbeats.
+# Suites that start daemons are compiled first and run one at a time, so that nothing starves a test's heartbeats.
 # `make lint` does the vetting.
 TEST := go test -race -vet off -count 1
 # This is for what the race detector would only slow down.

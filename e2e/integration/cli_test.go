@@ -127,7 +127,7 @@ func TestCheckAndStatusSayWhatTheyCanTell(t *testing.T) {
 	inPod.expect(0, "is current", append(viaStandby, current)...)
 	inPod.expect(3, "an operator revoked it: a test", append(viaStandby, stale)...)
 	inPod.expect(4, "no record of attempt 9", append(viaStandby, "a9-t1-0000000000000000")...)
-	status := operator.expect(0, "Hosts:     1 up, 0 suspect, 0 dead", "gpufence", "status")
+	status := w.console().until("status", 0, "Hosts:     1 up, 0 suspect, 0 dead")
 	contains(t, status, *w.LeaderLease().Spec.HolderIdentity+" (term 1, for ")
 	contains(t, status, "jobs/llama  Running  "+current+"  1/1")
 

@@ -32,7 +32,7 @@ func TestANoisyNamespaceIsRefusedAndOthersAreServed(t *testing.T) {
 		}
 		return false
 	})
-	status, _ := w.post(standby, quiet, claim, body)
+	status, _ := w.post(standby, quiet, claim, `{"runner":"r","waitMillis":20000}`)
 	equal(t, http.StatusForbidden, status)
 	job.Train("worker", "gpu-a")
 	w.expectUndisturbed(job, "worker")

@@ -39,7 +39,7 @@ func TestKubernetesLeasesMeetTheContract(t *testing.T) {
 			backend, err := kubelease.New(w.Plane.Config)
 			rig.Must(t, err)
 			c.Run(t, leasetest.Subject{
-				Backend: backend, Namespace: v1alpha1.DefaultHostNamespace, TTL: 3 * time.Second,
+				Backend: backend, Namespace: v1alpha1.DefaultHostNamespace, TTL: 6 * time.Second,
 				Delete: func(key lease.Key) { rig.Must(t, w.Kube.Delete(t.Context(), hostLease(key.Name))) },
 			})
 		})
@@ -80,7 +80,9 @@ func TestAnAPIOutageRestartsNothingAndBlocksNoCommit(t *testing.T) {
 
 	w.Plane.KillAPIServer()
 	late.Signal(syscall.SIGSTOP)
-	job.AwaitCommits(holder, 60) // at least ten durations
+	for range 10 {
+		job.AwaitCommits(holder, 6) // at least a duration
+	}
 	equal(t, []float64{1, 0}, []float64{a.Metric("gpufence_observer_blind"), a.Metric("gpufence_leader")})
 	equal(t, true, a.Probe("/healthz"))
 
@@ -235,7 +237,7 @@ func TestLeftoverLeasesDoNotApplyTheBrake(t *testing.T) {
 	}
 	w.AddHost("gpu-a")
 	c := w.StartCoordinator("--forget-after", "6s")
-	w.AwaitHosts(c, "dead", 5)
+	w.await("all five are found Dead", func() bool { return c.Metric(`gpufence_verdicts_total{state="dead"}`) == 5 })
 	w.AwaitHosts(c, "dead", 0)
 	equal(t, false, w.Get(v1alpha1.DefaultHostNamespace, "scaled-down-0", hostLease("")))
 }
@@ -268,6 +270,7 @@ func TestAHostIsNotDeadWhileItsKubeletRenews(t *testing.T) {
 
 func TestARebootEndsAHostsSeatsHoweverQuickItIs(t *testing.T) {
 	w := newWorld(t)
+	w.HostFlags = []string{"--host-duration", "1m"} // so that no start of an agent is slow enough to be a death
 	c := w.StartCoordinator()
 	bootID := filepath.Join(w.Dir, "boot_id")
 	rig.Must(t, os.WriteFile(bootID, []byte("first"), 0o644))

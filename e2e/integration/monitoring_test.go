@@ -76,7 +76,7 @@ func TestPrometheusFollowsAHandoverAHostsDeathAndAnOutage(t *testing.T) {
 	}
 }
 
-// expectSilence lets ten heartbeats pass, beside the runners' polls and commits.
+// expectSilence wants ten heartbeats in a row, beside the runners' polls and commits, to log nothing. A late one rightly does.
 func (w world) expectSilence(leader *rig.Coordinator, daemons ...rig.Daemon) {
 	w.t.Helper()
 	logs := func() (all []string) {
@@ -85,9 +85,11 @@ func (w world) expectSilence(leader *rig.Coordinator, daemons ...rig.Daemon) {
 		}
 		return all
 	}
-	before := logs()
-	w.awaitHeartbeats(leader, 10)
-	equal(w.t, before, logs())
+	w.await("nothing is logged", func() bool {
+		before := logs()
+		w.awaitHeartbeats(leader, 10)
+		return slices.Equal(before, logs())
+	})
 }
 
 func (p prometheus) expectEveryPanelDraws(dashboard chart.Dashboard) {

@@ -1,6 +1,8 @@
 import os
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch.distributed as dist
@@ -129,9 +131,16 @@ def saves_impatiently(program):
     dist.init_process_group("gloo")
     saving = GangSave("step-1", None)
     Path(saving.begin(), f"shard-{rank()}").touch()
-    saving._meeting.gather("the impatient part")
-    saving._meeting._timeout = timedelta(seconds=1)
+    meeting, gather, points = saving._meeting, saving._meeting.gather, []
+
+    def gather_hurriedly(point, **options):
+        points.append(point)
+        with patch.object(meeting, "_timeout", timedelta(0)) if point == "the commit" else nullcontext():
+            gather(point, **options)
+
+    meeting.gather = gather_hurriedly
     saving.commit()
+    assert "the commit" in points
 
 
 def test_an_upload_may_outlast_the_process_groups_timeout(store):
