@@ -39,7 +39,7 @@ func TestKubernetesLeasesMeetTheContract(t *testing.T) {
 			backend, err := kubelease.New(w.Plane.Config)
 			rig.Must(t, err)
 			c.Run(t, leasetest.Subject{
-				Backend: backend, Namespace: v1alpha1.DefaultHostNamespace, TTL: 6 * time.Second,
+				Backend: backend, Namespace: v1alpha1.DefaultHostNamespace, TTL: 3 * time.Second,
 				Delete: func(key lease.Key) { rig.Must(t, w.Kube.Delete(t.Context(), hostLease(key.Name))) },
 			})
 		})

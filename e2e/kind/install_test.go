@@ -159,7 +159,7 @@ func TestASlowRolloutOfAgentsRestartsNothingAndHidesNoDeath(t *testing.T) {
 
 	doomed.awaitRestart(old)
 	// The bound is the restart grace, and the verdict says after what silence it came.
-	s.contains(doomed.status().LastEnd.Message, "Dead after 1m")
+	s.contains(doomed.status().LastEnd.Message, "Dead after 1m0")
 	doomed.judge(2)
 	healthy.judge(1)
 }
