@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -211,14 +210,29 @@ func TestATicketIsGoodOnlyAsItWasSealed(t *testing.T) {
 func TestAStreamWhoseTicketExpiresIsDialledAgainAtOnce(t *testing.T) {
 	c := &cluster{t: t}
 	o := c.start("key")
+	// The agent's first call only asks who the observers are. Its second is the stream.
+	var calls atomic.Int32
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if calls.Add(1) != 2 {
+			o.ServeHTTP(w, r)
+			return
+		}
+		conn, _, err := http.NewResponseController(w).Hijack()
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		expired := ticket{host: "gpu-1"}
+		o.listen(conn, expired, []byte("HTTP/1.1 101 Switching Protocols\r\n\r\n"))
+	}))
+	t.Cleanup(front.Close)
+	o.address = front.Listener.Addr().String()
 	// With this spread, any pause would outlast the test.
 	o.Announce(News{Observers: []string{o.address}, SpreadMillis: time.Hour.Milliseconds()})
-	ours, theirs := net.Pipe()
-	go o.listen(theirs, ticket{host: "gpu-2"}, nil)
-	client := NewClient(ClientConfig{Interval: time.Minute})
-	if !client.follow(t.Context(), session{conn: ours, lines: bufio.NewReader(ours)}, &link{}) {
-		t.Fatal("an expired stream ended without an invitation")
-	}
+
 	c.connect("token of gpu-1", o)
-	c.await("an agent that has asked a seed does not pause again", func() bool { return o.heard.Load() > 0 })
+	c.await("the agent is heard", func() bool { return o.heard.Load() > 0 })
+	if calls.Load() != 3 {
+		t.Fatalf("it was heard after %d calls", calls.Load())
+	}
 }
