@@ -54,7 +54,7 @@ func NewClient(cfg *rest.Config) (*Client, error) {
 	return &Client{Client: client, dialer: dialer, detour: around}, nil
 }
 
-// Redial drops every connection. Requests in flight fail; later ones dial afresh.
+// Redial drops every connection. Requests in flight fail, and so may one made straight after; later ones dial afresh.
 func (c *Client) Redial() { c.dialer.CloseAll() }
 
 type redialing struct {

@@ -3,7 +3,9 @@ package kubeconn
 import (
 	"context"
 	"encoding/pem"
+	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -136,7 +138,12 @@ func TestATimeoutDropsTheConnection(t *testing.T) {
 	})
 	client, _ := NewClient(cfg)
 	for range 2 {
-		if _, err := post(t.Context(), client, cfg.Host); err != nil {
+		_, err := post(t.Context(), client, cfg.Host)
+		// The pool hands out a closed connection until the goroutine that reads it has noticed.
+		for deadline := time.Now().Add(time.Minute); errors.Is(err, net.ErrClosed) && time.Now().Before(deadline); {
+			_, err = post(t.Context(), client, cfg.Host)
+		}
+		if err != nil {
 			t.Fatal(err)
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
