@@ -82,8 +82,7 @@ func now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
 func sleep(ctx context.Context, d time.Duration) error {
 	select {
 	case <-ctx.Done():
-		return ctx.Err()
 	case <-time.After(d):
-		return nil
 	}
+	return ctx.Err()
 }
