@@ -210,10 +210,10 @@ func TestATicketIsGoodOnlyAsItWasSealed(t *testing.T) {
 func TestAStreamWhoseTicketExpiresIsDialledAgainAtOnce(t *testing.T) {
 	c := &cluster{t: t}
 	o := c.start("key")
-	// The agent's first call only asks who the observers are. Its second is the stream.
+	// The seed names this other door to the observer, where the first stream finds its ticket expired.
 	var calls atomic.Int32
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if calls.Add(1) != 2 {
+		if calls.Add(1) > 1 {
 			o.ServeHTTP(w, r)
 			return
 		}
@@ -226,13 +226,12 @@ func TestAStreamWhoseTicketExpiresIsDialledAgainAtOnce(t *testing.T) {
 		o.listen(conn, expired, []byte("HTTP/1.1 101 Switching Protocols\r\n\r\n"))
 	}))
 	t.Cleanup(front.Close)
-	o.address = front.Listener.Addr().String()
-	// With this spread, any pause would outlast the test.
-	o.Announce(News{Observers: []string{o.address}, SpreadMillis: time.Hour.Milliseconds()})
+	// With the longest spread there is, 29 pauses in 30 outlast the test.
+	o.Announce(News{Observers: []string{front.Listener.Addr().String()}, SpreadMillis: time.Hour.Milliseconds()})
 
 	c.connect("token of gpu-1", o)
 	c.await("the agent is heard", func() bool { return o.heard.Load() > 0 })
-	if calls.Load() != 3 {
+	if calls.Load() != 2 {
 		t.Fatalf("it was heard after %d calls", calls.Load())
 	}
 }
