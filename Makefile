@@ -13,7 +13,7 @@ WHEEL ?= python3 -m pip wheel
 GOLANGCI_LINT ?= $(or $(shell command -v golangci-lint),go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2)
 CONTROLLER_GEN ?= go run sigs.k8s.io/controller-tools/cmd/controller-gen@v0.23.0
 
-.PHONY: build image dist demo dev test-build test simulate chaos mutants fuzz e2e lint python generate bench bench-local bench-kind clean
+.PHONY: build image dist demo dev test-build test repeat simulate chaos mutants fuzz e2e lint python generate bench bench-local bench-kind clean
 
 build: ## Build the three programs into bin/
 	CGO_ENABLED=0 go build -trimpath -ldflags '$(LDFLAGS)' -o bin/ ./cmd/...
@@ -64,6 +64,13 @@ test: simulate ## Run the simulation, and unit and integration tests with the ra
 	$(TEST) $$(go list ./... | grep -v -e /e2e/ -e /simulation)
 	$(TEST) -exec true ./e2e/... >/dev/null
 	$(TEST) -p 1 -parallel 5 -timeout 30m ./e2e/...
+
+RUN ?= .
+COUNT ?= 100
+
+repeat: ## Run the tests of PACKAGE that match RUN, COUNT times on each of 1, 2 and 8 threads
+	$(if $(PACKAGE),,$(error name a package, as in: make repeat PACKAGE=./lease/stream RUN=Ticket))
+	$(TEST) -count $(COUNT) -cpu 1,2,8 -shuffle on -timeout 0 -run '$(value RUN)' $(PACKAGE)
 
 simulate: ## Run SCHEDULES seeded schedules of faults against the deciding code, or replay one SEED
 	$(PLAIN_TEST) -v -timeout 0 ./coordinator/internal/simulation $(if $(SCHEDULES),-schedules $(SCHEDULES)) $(if $(SEED),-run Guarantees -seed $(SEED))
