@@ -4,6 +4,7 @@ Importing the libraries takes longer than any job here, so the launchers are for
 from a server that has done it once, and fork their workers in turn.
 """
 
+import atexit
 import hashlib
 import json
 import multiprocessing
@@ -112,15 +113,21 @@ def run(store, job, /, *args, seats=1, processes=1, **options):
     return [pickle.loads((folder / f"rank-{rank}").read_bytes()) for rank in range(seats * processes)]
 
 
+def _reserve_port():
+    """A socket that is bound but does not listen keeps its port from all but a server that asks for it."""
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
+
+
 def seat_environments(store, seats):
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        port = listener.getsockname()[1]
     shared = {
         **store.open(seats),
         "PET_NNODES": str(seats),
         "PET_MASTER_ADDR": "127.0.0.1",
-        "PET_MASTER_PORT": str(port),
+        "PET_MASTER_PORT": str(_reserve_port()),
         "PET_MAX_RESTARTS": "0",
         "PET_LOCAL_ADDR": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": next(name for _, name in socket.if_nameindex() if name.startswith("lo")),

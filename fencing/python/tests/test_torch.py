@@ -175,9 +175,12 @@ def test_ranks_must_agree_on_the_name(store):
 
 def saves_on_rank_zero_alone():
     dist.init_process_group("gloo")
-    if rank() == 0:
-        dist.distributed_c10d._get_default_store().set_timeout(timedelta(milliseconds=100))
-        save("step-1")
+    if rank() != 0:
+        expect("connected")  # leaving sooner could fail rank 0's init_process_group
+        return
+    announce("connected")
+    dist.distributed_c10d._get_default_store().set_timeout(timedelta(milliseconds=100))
+    save("step-1")
 
 
 def test_a_rank_that_never_comes_is_reported(store):
