@@ -20,11 +20,6 @@ import (
 	"github.com/gpufence/gpufence/e2e/internal/tools"
 )
 
-// releasedCommits are the releases, oldest first. A new release is one more line.
-var releasedCommits = []string{
-	"66aa5d26d14a6b7602388d0e91cb80cb8847bea6", // 0.1.0
-}
-
 var (
 	today    *version
 	releases []*version
@@ -44,7 +39,7 @@ func run(ctx context.Context, m *testing.M) (err error) {
 		return err
 	}
 	defer os.RemoveAll(scratch)
-	for _, commit := range releasedCommits {
+	for _, commit := range tools.Releases {
 		release, err := checkOut(ctx, commit, commit[:7])
 		if err != nil {
 			return err

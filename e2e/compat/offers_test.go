@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/gpufence/gpufence/e2e/internal/rig"
+	"github.com/gpufence/gpufence/e2e/internal/tools"
 )
 
 // A check returns what a release offered and a later version does not.
@@ -99,7 +100,7 @@ var breakages = []breakage{
 }
 
 func TestTheChecksNoticeWhatIsTakenAway(t *testing.T) {
-	broken, err := checkOut(t.Context(), releasedCommits[0], "broken")
+	broken, err := checkOut(t.Context(), tools.Releases[0], "broken")
 	rig.Must(t, err)
 	for _, b := range breakages {
 		source := readFile(t, broken.source, b.file)

@@ -4,9 +4,7 @@ package compat
 
 import (
 	"context"
-	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -22,24 +20,8 @@ type version struct{ name, source, bin string }
 
 // checkOut copies a commit out of git. It builds nothing.
 func checkOut(ctx context.Context, commit, name string) (*version, error) {
-	root, err := tools.Root(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := tools.Output(ctx, "git", "-C", root, "cat-file", "-e", commit+"^{commit}"); err != nil {
-		return nil, fmt.Errorf("the released commit %.7s is not in this clone; "+
-			"if the clone is shallow, run `git fetch --unshallow`: %w", commit, err)
-	}
 	v := &version{name: name, source: filepath.Join(scratch, name, "source"), bin: filepath.Join(scratch, name, "bin")}
-	if err := os.MkdirAll(v.source, 0o755); err != nil {
-		return nil, err
-	}
-	archive := v.source + ".tar"
-	if _, err := tools.Output(ctx, "git", "-C", root, "archive", "--output", archive, commit); err != nil {
-		return nil, err
-	}
-	_, err = tools.Output(ctx, "tar", "-xf", archive, "-C", v.source)
-	return v, err
+	return v, tools.CheckOut(ctx, commit, v.source)
 }
 
 func (v *version) build(ctx context.Context) error {

@@ -150,9 +150,13 @@ func loadImages(ctx context.Context, archive string) error {
 	if _, err := tools.Output(ctx, "docker", "save", "--output", archive, "gpufence-trainer:e2e", libcImage); err != nil {
 		return err
 	}
+	return loadArchives(archive, released("-image-"+runtime.GOARCH+".tar"))
+}
+
+func loadArchives(paths ...string) error {
 	nodes, err := env.provider.ListInternalNodes(clusterName)
 	for _, node := range nodes {
-		for _, path := range []string{archive, released("-image-" + runtime.GOARCH + ".tar")} {
+		for _, path := range paths {
 			file, err := os.Open(path)
 			if err != nil {
 				return err

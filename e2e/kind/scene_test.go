@@ -33,6 +33,8 @@ const system = v1alpha1.DefaultNamespace
 // steadyTimings keep a starved CPU from costing a host its life or a leader its term.
 const steadyTimings = "timings.hostDuration=18s,timings.leaderDuration=20s,timings.leaderRenewDeadline=15s"
 
+const agentsOnWorkers = `agent.nodeSelector.example\.com/gpu=true`
+
 // scene is one test's use of the cluster. It starts with gpufence installed and all well, and undoes its faults.
 type scene struct {
 	testing.TB
@@ -105,7 +107,7 @@ func (s scene) kubectl(args ...string) string {
 
 // chartArgs name the release and its chart, with the test defaults and the given settings.
 func chartArgs(settings ...string) []string {
-	args := []string{"gpufence", released(".tgz"), "--set-string", `agent.nodeSelector.example\.com/gpu=true`}
+	args := []string{"gpufence", released(".tgz"), "--set-string", agentsOnWorkers}
 	// Tests roll the agents out often, and break the same three nodes again and again.
 	args = append(args, "--set", "agent.minReadySeconds=0,hosts.quarantine.maxPercent=0")
 	if testing.Short() {
