@@ -30,7 +30,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: doctor
-          image: registry.example.com/gpufence:0.1.0
+          image: registry.example.com/gpufence:0.2.0
           # For a bucket, name it here, and add your job's env and serviceAccountName.
           args: [doctor, --store=/checkpoints, --race, --hosts=3, --timeout=5m, --node-name=$(NODE_NAME)]
           env:

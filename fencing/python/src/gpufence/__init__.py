@@ -13,7 +13,7 @@ from gpufence._save import save
 from gpufence._steps import busy, step
 from gpufence._stop import should_stop
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Checkpoint",
