@@ -60,7 +60,7 @@ func (s scene) installLastRelease() (image string) {
 	s.run("docker", "save", "--output", archive, image)
 	rig.Must(s, loadArchives(archive))
 
-	installed = nil
+	s.undo(func() { installed = nil }) // so that the next test upgrades to today's
 	s.helm("uninstall", "gpufence")
 	s.kubectl("delete", "crd", "fences.gpufence.dev")
 	s.helm("install", "gpufence", filepath.Join(source, "charts/gpufence"), "--set-string", "image.tag="+commit[:7], "--set-string", agentsOnWorkers)
