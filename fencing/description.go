@@ -38,11 +38,6 @@ type Best struct {
 	Keep int `json:"keep"`
 }
 
-// SaysNothing reports whether d has no field set.
-func (d Description) SaysNothing() bool {
-	return !d.NoResume && d.Step == 0 && len(d.Metrics) == 0 && !d.Permanent && d.Best == Best{}
-}
-
 // Validate reports what is wrong with d.
 func (d Description) Validate() error {
 	for name, value := range d.Metrics {

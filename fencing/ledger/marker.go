@@ -106,7 +106,7 @@ func (l *Ledger) mergedMarkers(ctx context.Context, folder string, size int32) (
 		return marker{}, err
 	}
 	for _, m := range markers {
-		if all.Files = append(all.Files, m.Files...); all.Description.SaysNothing() {
+		if all.Files = append(all.Files, m.Files...); saysNothing(all.Description) {
 			all.Description = m.Description
 		}
 	}

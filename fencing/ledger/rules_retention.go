@@ -40,6 +40,10 @@ func (r Record) describe(name string, opts CommitOptions) (fencing.Description, 
 	return fencing.Description{}, nil // a step and metrics are only shown
 }
 
+func saysNothing(d fencing.Description) bool {
+	return !d.NoResume && d.Step == 0 && len(d.Metrics) == 0 && !d.Permanent && d.Best == fencing.Best{}
+}
+
 // retire drops the checkpoints that are older than the newest keep. Those that were rolled back or are
 // damaged don't count, so they stay for a while. So does the resume point, which a slow seat may still be loading.
 func (r Record) retire(token fencing.Token, keep int) (Record, error) {

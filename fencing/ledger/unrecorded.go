@@ -45,7 +45,7 @@ func (l *Ledger) readUnrecorded(ctx context.Context, c Checkpoint) (unrecorded, 
 			return u, err
 		}
 		u.ranks, u.after, u.format = max(u.ranks, rank+1), max(u.after, m.After), max(u.format, m.Format)
-		if u.SaysNothing() {
+		if saysNothing(u.Description) {
 			u.Description = m.Description
 		}
 		if loss == nil && isSeat {

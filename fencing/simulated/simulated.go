@@ -12,9 +12,6 @@ type Machine = machine.Machine
 // Config is machine.Config.
 type Config = machine.Config
 
-// Ready is machine.Ready.
-type Ready = machine.Ready
-
 // Call is machine.Call.
 type Call = machine.Call
 
