@@ -65,15 +65,16 @@ func (m mutant) try(ctx context.Context, root string) error {
 	if err != nil {
 		return err
 	}
-	test := func(pkg, run string) string {
-		output, err := tools.Output(ctx, "env", "CGO_ENABLED=0", "go", "test", "-C", root, "-trimpath", "-vet=off",
-			"-tags=simulation", "-timeout=5m", "-overlay", overlay, "-run", run, pkg)
+	test := func(args ...string) string {
+		goTest := []string{"env", "CGO_ENABLED=0", "go", "test", "-C", root, "-trimpath", "-vet=off", "-tags=simulation", "-timeout=5m", "-overlay", overlay}
+		output, err := tools.Output(ctx, append(goTest, args...)...)
 		if err != nil {
 			return err.Error()
 		}
 		return output
 	}
-	own, simulated := test(m.tests, "."), test(simulation, "Guarantees")
+	// Some protections matter in one schedule of thousands. The simulation stops at the first that fails.
+	own, simulated := test(m.tests), test(simulation, "-run=Guarantees", "-schedules=20000")
 	failures, rule := failedTest.FindAllStringSubmatch(own, -1), brokenRule.FindStringSubmatch(simulated)
 	if failures == nil || rule == nil {
 		return fmt.Errorf("a checker did not notice:\n%s\n%s", own, simulated)

@@ -63,7 +63,8 @@ func (w *world) newJob() *job {
 		takesSnapshots: w.oneIn(2),
 		folders:        map[types.UID]*folder{}, runners: map[string]*runner{}, tallies: map[fencing.Token]*simulated.Tally{},
 		account: account{
-			resumes: map[fencing.Token]string{}, origins: map[fencing.Token]simulated.SnapshotID{},
+			resumes: map[fencing.Token]string{},
+			origins: map[fencing.Token]simulated.SnapshotID{}, choices: map[fencing.Token]simulated.SnapshotID{},
 			granted: map[string]fencing.Abilities{}, sizes: map[string]int32{}, format: 1,
 		},
 	}

@@ -20,7 +20,7 @@ func (j *job) sawChoice(token fencing.Token, chosen simulated.SnapshotID) {
 	if saved, _ := strconv.ParseInt(path.Base(j.resumes[token]), 10, 64); chosen.Step < 10*saved {
 		j.w.fail("no lost checkpoint: %s chose the snapshot %v, which is older than %s", token, chosen, j.resumes[token])
 	}
-	j.resumes[token] = ""
+	j.choices[token], j.resumes[token] = chosen, ""
 }
 
 // sawOrigin is called as a command starts. Its snapshot is zero if it resumes from the checkpoint.
@@ -33,6 +33,9 @@ func (j *job) sawOrigin(r *runner) {
 		return
 	}
 	j.w.note(&j.w.tally.snapshots, r.name, "resumes from the snapshot", r.state)
+	if id != j.choices[token] {
+		j.w.fail("one snapshot: %s resumed from %v, which the ledger does not name for %s", r.name, id, token)
+	}
 	if r.state != stateOf(id, r.grant.Rank) {
 		j.w.fail("one snapshot: %s resumed from %q as its part of %v", r.name, r.state, id)
 	}

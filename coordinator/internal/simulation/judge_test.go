@@ -34,6 +34,8 @@ type account struct {
 	lastCommit      time.Duration
 	// origins has each token under which a command has started, with the snapshot that it began from.
 	origins map[fencing.Token]simulated.SnapshotID
+	// choices has the snapshot that the ledger names for each token.
+	choices map[fencing.Token]simulated.SnapshotID
 	// due is the folder of a last save that the next attempt must resume from.
 	due string
 
