@@ -112,6 +112,25 @@ func TestWrongUsageIsExplained(t *testing.T) {
 	shell{t, []string{"GPUFENCE_SIZE=two"}}.expect(2, "$GPUFENCE_SIZE", "gpufence", "run", "true")
 }
 
+func TestARunnerNamesTypingErrorsEvenAsItRefusesItsSettings(t *testing.T) {
+	runner := exec.CommandContext(t.Context(), filepath.Join(programs.Bin, "gpufence"), "run", "--fence", "f", "true")
+	runner.Env = []string{
+		"GPUFENCE_KEEP=3", "GPUFENCE_WARNINGS=gpufence: the annotation gpufence.dev/stor means nothing", "GPUFENCE_HANG_TIMOUT=5m",
+		"GPUFENCE_BIN=/gpufence", "GPUFENCE_ON_DAMAGE=stop", "GPUFENCE_RANK=0",
+		"GPUFENCE_DEMO_SERVICE_HOST=10.0.0.1", "GPUFENCE_DEMO_PORT=tcp://10.0.0.1:80", "GPUFENCE_DEMO_PORT_80_TCP_PROTO=tcp",
+	}
+	printed, _ := runner.CombinedOutput()
+	output := string(printed)
+	contains(t, output, "give the pod the annotation gpufence.dev/store")
+	contains(t, output, "gpufence.dev/stor means nothing")
+	for _, entry := range runner.Env {
+		name, _, _ := strings.Cut(entry, "=")
+		if warned := strings.Contains(output, name+" is no setting"); warned != (name == "GPUFENCE_HANG_TIMOUT") {
+			t.Errorf("whether %s is warned of is %v:\n%s", name, warned, output)
+		}
+	}
+}
+
 func TestCheckAndStatusSayWhatTheyCanTell(t *testing.T) {
 	w, job := newSmallWorld(t)
 	leader, _ := w.AwaitLeader(0)

@@ -97,6 +97,8 @@ func (c Config) Validate() error {
 		fencing.Config{Connection: c.Connection, Fence: c.Fence, Terms: c.Terms}.Validate())
 }
 
+const howToGiveStore = "give the pod the annotation gpufence.dev/store, or use --store"
+
 func (c Config) validateStore() error {
 	switch {
 	case c.Keep < 0:
@@ -116,9 +118,9 @@ func (c Config) validateStore() error {
 		_, err := store.ParseAddress(c.Terms.Store)
 		return cmp.Or(err, store.ValidateFolder("stage", c.Stage), store.ValidateFolder("the snapshots' folder", c.Snapshots))
 	case c.Keep > 0 || c.KeepEvery > 0 || c.Stage != "" || c.CommitOn != "" || c.CommitDeadline > 0:
-		return errors.New("retention, a stage, a marker and a commit deadline all need a store")
+		return errors.New("GPUFENCE_KEEP, _KEEP_EVERY, _STAGE, _COMMIT_ON and _COMMIT_DEADLINE need a store, as do their flags; " + howToGiveStore)
 	case c.Snapshots != "":
-		return errors.New("snapshots need a store, in which the seats agree on the one to resume from")
+		return errors.New("snapshots need a store, in which the seats agree on the one to resume from; " + howToGiveStore)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package job
 
 import (
 	"cmp"
+	"log/slog"
 	"os"
 	"os/signal"
 	"strings"
@@ -42,7 +43,8 @@ are replaced. On a first start, --option={gpufence.resume} is left out.`,
   gpufence run --size 4 --store s3://ml/llama --stage /scratch -- torchrun --nproc-per-node 8 train.py
   gpufence run --store /checkpoints/llama --commit-on .metadata -- train --out={gpufence.dir} --load={gpufence.resume}`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			cfg.Command = args
+			cfg.Command, cfg.Log = args, newLogger(cmd.ErrOrStderr())
+			warnOfManifest(cmd, cfg.Log)                                   // first, since a typing error may be why the settings are refused
 			cfg.StorePatience = cmp.Or(cfg.StorePatience, time.Nanosecond) // to a Config, zero means the default
 			if err := cfg.Validate(); err != nil {
 				return program.Usage(err)
@@ -51,10 +53,7 @@ are replaced. On a first start, --option={gpufence.resume} is left out.`,
 			signals := make(chan os.Signal, 2*len(forwardedSignals))
 			signal.Notify(signals, forwardedSignals...)
 			defer signal.Stop(signals)
-			cfg.Signals, cfg.Log = signals, newLogger(cmd.ErrOrStderr())
-			for warning := range strings.Lines(os.Getenv(fencing.EnvWarnings)) {
-				cfg.Log.Warn(strings.TrimSpace(strings.TrimPrefix(warning, "gpufence:")))
-			}
+			cfg.Signals = signals
 			code, err := runner.Run(cmd.Context(), cfg)
 			if err != nil {
 				cfg.Log.Error(err.Error())
@@ -69,6 +68,16 @@ are replaced. On a first start, --option={gpufence.resume} is left out.`,
 	bindAttempts(flags, &cfg)
 	bindConnection(flags, &cfg.Fence, &cfg.Connection)
 	return cmd
+}
+
+// warnOfManifest passes on the webhook's doubts, and names the variables that look like settings but are none.
+func warnOfManifest(cmd *cobra.Command, log *slog.Logger) {
+	for warning := range strings.Lines(os.Getenv(fencing.EnvWarnings)) {
+		log.Warn(strings.TrimSpace(strings.TrimPrefix(warning, "gpufence:")))
+	}
+	for _, name := range program.UnknownVariables(cmd.Root(), fencing.EnvCA, fencing.EnvBin, fencing.EnvWarnings) {
+		log.Warn("the variable " + name + " is no setting of gpufence's; `gpufence run --help` lists them")
+	}
 }
 
 func bindStore(flags *pflag.FlagSet, cfg *runner.Config) {
