@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gpufence/gpufence/fencing"
+	"github.com/gpufence/gpufence/fencing/ledger"
 )
 
 // This file is the last save. A drained pod hears of one stop up to three times: from its kubelet, from the
@@ -81,6 +82,16 @@ func (m *Machine) askToStop(signal syscall.Signal) {
 	if m.attempt.end == nil {
 		// A commit needs every seat, so the others must hear of the stop now, and not when this one has gone.
 		m.call(fencing.VerbWatch).Stopping = true
+	}
+}
+
+// noteLastSave reassures whoever reads the log, in which torchrun reports the trainer's exit as a failure.
+func (m *Machine) noteLastSave(head ledger.Record) {
+	if !m.attempt.stopping || head.Token != m.attempt.grant.Token || head.Commits <= m.store.head.Commits {
+		return
+	}
+	if latest, found := head.Latest(); found {
+		m.log(slog.LevelInfo, "%s is committed, so the next attempt can resume from it", latest.Name)
 	}
 }
 

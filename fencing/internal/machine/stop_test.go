@@ -23,6 +23,25 @@ func TestAGracefulEndAllowsALastSaveWhoseExitCountsForNothing(t *testing.T) {
 	}
 }
 
+func TestALastSaveIsLoggedOnceAndOtherCommitsAreNot(t *testing.T) {
+	committed := func(token fencing.Token, commits int64, name string) ledger.Record {
+		return ledger.Record{Index: 1 + commits, Token: token, Commits: commits, Checkpoints: []ledger.Checkpoint{{Name: name}}}
+	}
+	s := runningStory(t)
+	s.Saw(committed(first, 1, "usual"), nil)
+	s.Ended(revoked)
+	s.expect("stop by SIGTERM")
+	s.Saw(committed(first, 1, "usual"), nil)
+	s.Exited(143)
+	s.Gone()
+	s.Saw(committed(first, 2, "last"), nil)
+	s.Saw(committed(first, 2, "last"), nil)
+	s.Saw(committed(second, 3, "another's"), nil)
+	s.expect("kill, read")
+	s.logged("last is committed", 1)
+	s.logged("is committed", 1)
+}
+
 func TestALastSaveHasOnlyTheStopTimeout(t *testing.T) {
 	s := runningStory(t, func(c *Config) { c.CommitDeadline = time.Second })
 	s.Ended(revoked)

@@ -98,6 +98,7 @@ func (m *Machine) Saw(head ledger.Record, err error) {
 	case errors.Is(err, ledger.ErrDamaged):
 		v.damage = err
 	case err == nil && head.Index >= v.head.Index:
+		m.noteLastSave(head)
 		v.head, v.damage = head, nil
 	}
 
