@@ -62,7 +62,7 @@ func (r *revokeCommand) run(ctx context.Context, name string) error {
 	saved, err := r.carryOut(ctx, plan{
 		consequences: []string{
 			fmt.Sprintf("Attempt %d of %s (token %s) has %s, on %s.", status.Attempt, name, status.Token, page.Count(len(status.Seats), "seat"), page.Names(view.SeatedHosts(status))),
-			"Revoking it gives its commands SIGTERM and time for a last save. They start again from the last checkpoint; work since then is lost.",
+			"Revoking it asks its commands for a last save, and then starts them again. If they make none, the work since their last checkpoint or snapshot is lost.",
 		},
 		question: "Revoke it?",
 		save:     func(request v1alpha1.Request, dryRun bool) error { return r.client.Revoke(ctx, fence, request, dryRun) },

@@ -25,6 +25,10 @@ var scenes = map[string]func(*scene){
 	"broken":  brokenInstallation,
 	"ailing":  ailingJobsAndHosts,
 	"report":  aMonthOfTraining,
+	"report-no-gpus": func(s *scene) {
+		lose(meter(&s.fences[0], 0, 0, day, time.Hour), 3*time.Hour, v1alpha1.ReasonHostDead, "gpu-b", 6, 1, 30, 100)
+		lose(meter(&s.fences[1], 0, 0, day, time.Hour), 2*time.Hour, v1alpha1.ReasonRevoked, "", 0, 4, 30, 0)
+	},
 	"report-trouble": func(s *scene) {
 		aMonthOfTraining(s)
 		s.stopped, s.fences[1].Status.Usage = s.replicas, v1alpha1.Usage{}

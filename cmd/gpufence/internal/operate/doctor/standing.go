@@ -40,7 +40,7 @@ func checkHosts(f Facts) (findings []Finding) {
 	if restarts := f.restarts(); len(restarts) > 0 {
 		names := slices.Sorted(maps.Keys(restarts))
 		findings = append(findings, found(Warned, "in the last day, hosts were found Dead and came back rebooted or with a new agent: %s", page.Names(names)).
-			advise("That is no stall, so longer timings would not help. See `gpufence explain host/%s`, and that host's logs.", names[0]))
+			advise("They really went down, so those verdicts were right. See `gpufence explain host/%s`, and that host's logs.", names[0]))
 	}
 	return findings
 }

@@ -23,12 +23,19 @@ func (r Report) Print(p *page.Page) {
 		return
 	}
 	r.printSummary(p)
-	printHeld(p, "JOB", r.Jobs)
-	printHeld(p, "NAMESPACE", r.Namespaces)
-	printLosses(p, "CAUSE", r.Causes)
-	printLosses(p, "HOST", r.Hosts)
+	held, losses := printHeld, printLosses
+	if !r.Total.countsGPUs() {
+		held, losses = printHeldTime, printLostTime
+	}
+	held(p, "JOB", r.Jobs)
+	held(p, "NAMESPACE", r.Namespaces)
+	losses(p, "CAUSE", r.Causes)
+	losses(p, "HOST", r.Hosts)
 	printAdvice(p, r.Advice)
 	p.Break()
+	if r.Total.countsGPUs() {
+		p.Line("TIME LOST is by the clock. The other losses, and idle spares, are in GPU-hours.")
+	}
 	for _, assumption := range r.Assumptions {
 		p.Line(assumption)
 	}
@@ -76,6 +83,19 @@ func printHeld(p *page.Page, title string, lines []Line) {
 func printLosses(p *page.Page, title string, lines []Line) {
 	table(p, lines, []string{title, "LOST", "DETECTION", "WAITING", "STARTING", "REDOING", "INTERRUPTIONS", "TIME LOST"}, func(l Line) []any {
 		return []any{l.label(), l.lost(), figure(l.Detection), figure(l.Waiting), figure(l.Starting), figure(l.Redoing), l.Interruptions, l.atLeast(span(l.LostHours))}
+	})
+}
+
+// printHeldTime and printLostTime are for a report in which no job has GPUs that can be counted.
+func printHeldTime(p *page.Page, title string, lines []Line) {
+	table(p, lines, []string{title, "GOODPUT", "TIME", "INTERRUPTIONS", "TIME LOST"}, func(l Line) []any {
+		return []any{l.label(), l.goodput(), span(l.Hours), l.Interruptions, l.atLeast(span(l.LostHours))}
+	})
+}
+
+func printLostTime(p *page.Page, title string, lines []Line) {
+	table(p, lines, []string{title, "INTERRUPTIONS", "TIME LOST"}, func(l Line) []any {
+		return []any{l.label(), l.Interruptions, l.atLeast(span(l.LostHours))}
 	})
 }
 
