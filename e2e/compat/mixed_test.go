@@ -113,7 +113,7 @@ func (w world) drain(coordinator *rig.Coordinator, name string, library *version
 	g.ask("hold", "")
 	rig.Must(w, w.Kube.Delete(w.Context(), drained.Pod.Pod))
 	g.await(signalled, 1, others...)
-	if runners[0] == releases[0] {
+	if runners[0].isFirst() {
 		// The kubelet is slow, so the runner first hears whatever the coordinator makes of the deletion.
 		const watches = `gpufence_api_requests_total{code="200",verb="watch"}`
 		heard := func() bool { return len(g.Journal().By(drained.Name).Of(signalled)) > 0 }

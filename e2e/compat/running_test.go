@@ -23,6 +23,7 @@ import (
 
 	"github.com/gpufence/gpufence/coordinator/api/v1alpha1"
 	"github.com/gpufence/gpufence/e2e/internal/rig"
+	"github.com/gpufence/gpufence/fencing"
 )
 
 // inspection asks one version's running programs what they offer.
@@ -51,7 +52,11 @@ func whileRunning(t *testing.T, release, v *version) (found facts) {
 
 func (in *inspection) inspect() {
 	profiles := in.Plane.NewAddress()
-	coordinator := in.StartCoordinator("--runner-image", "gpufence", "--profile-address", profiles)
+	flags := []string{"--runner-image", "gpufence", "--profile-address", profiles}
+	if !in.release.isFirst() {
+		flags = append(flags, "--job-metrics", "1")
+	}
+	coordinator := in.StartCoordinator(flags...)
 	agent := in.AddHost("gpu-a")
 	in.AwaitLeader(0)
 	authorities := x509.NewCertPool()
@@ -64,6 +69,9 @@ func (in *inspection) inspect() {
 	in.noteMetrics(agent, true)
 	in.noteCommandsEnvironment()
 	in.notePodsEnvironment(coordinator)
+	if !in.release.isFirst() {
+		in.startAJobWithMetrics()
+	}
 	in.noteMetrics(coordinator.Daemon, false)
 	in.noteRoutes(map[string]string{
 		"the coordinator's API":          "https://" + coordinator.API,
@@ -72,6 +80,16 @@ func (in *inspection) inspect() {
 		"the coordinator's profile port": "http://" + profiles,
 		"the agent's metrics port":       "http://" + agent.Metrics,
 		"the agent's health port":        "http://" + agent.Health,
+	})
+}
+
+func (in *inspection) startAJobWithMetrics() {
+	job := in.NewJob("measured")
+	const script = `date >"$(gpufence checkpoint begin one)/file" && gpufence checkpoint commit one && while gpufence step $((n += 1)); do sleep 0.2; done`
+	job.Run(job.AddPod("measured", "gpu-a"), "--", "sh", "-c", script)
+	rig.Await(in, "the job's step and checkpoint are served", func() bool {
+		_, page := in.call(http.MethodGet, "http://"+in.Coordinators[0].Metrics+"/metrics", nil)
+		return bytes.Contains(page, []byte("gpufence_job_checkpoint_age_seconds{"))
 	})
 }
 
@@ -145,7 +163,7 @@ func (in *inspection) noteCommandsEnvironment() {
 	term := regexp.MustCompile(`-t(\d+)-`).FindStringSubmatch(status.Token)[1]
 	steady := strings.NewReplacer(status.Token, "TOKEN", "TERM="+term, "TERM=N", in.Dir, "DIR", in.Programs.Bin, "BIN")
 	for entry := range strings.SplitSeq(strings.TrimSuffix(readFile(in.t, dump), "\x00"), "\x00") {
-		if slices.Contains(inherited, entry) {
+		if slices.Contains(inherited, entry) || strings.HasPrefix(entry, fencing.EnvSocket+"=") { // a socket has a random name
 			entry, _, _ = strings.Cut(entry, "=")
 		}
 		in.addf("the command gets %s", steady.Replace(entry))

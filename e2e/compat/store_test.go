@@ -82,6 +82,29 @@ func (s *store) writeEverything(v *version) {
 	s.save(v, second, 0, "unfinished")
 }
 
+// writeFormat2 has v do the operations that came with that format, and leaves the store as a round of writeEverything does.
+func (s *store) writeFormat2(v *version) {
+	s.t.Helper()
+	s.checkpoint(releases[0], "open", "--token", token(1))
+	s.checkpoint(v, "upgrade", "--force")
+	s.save(v, 1, 0, "step-10", "GPUFENCE_KEEP_EVERY=10")
+	s.save(v, 1, 0, "export")
+	s.save(v, 1, 0, "damaged")
+	writeFile(s.t, filepath.Join(s.checkpoint(v, "latest"), "shard-0"), "cut")
+
+	// Only a runner chooses a snapshot. It also finds the damage.
+	w := newWorld(s.t).as(v)
+	w.StartCoordinator()
+	w.AddHost("gpu-a")
+	job := w.NewJob("llama")
+	job.Store = s.path()
+	w.expectExit(job.Run(job.AddPod("worker", "gpu-a"), "--snapshots", s.t.TempDir(), "--", "true"), 0)
+
+	s.round = 2
+	s.checkpoint(v, "open", "--token", token(2*s.round), "--size", "2")
+	s.save(v, 2*s.round, 0, "unfinished")
+}
+
 // read returns what v makes of the store: its listing, its verdict, the resume point, and the bytes of a download.
 func (s *store) read(v *version) facts {
 	s.t.Helper()
@@ -125,11 +148,14 @@ func (s *store) contents() facts {
 func TestAReleasesStoreOpensWhole(t *testing.T) {
 	forEachRelease(t, func(t *testing.T, release *version) {
 		s := &store{t: t, dir: t.TempDir()}
+		if !release.isFirst() {
+			s.writeFormat2(release)
+		}
 		s.writeEverything(release)
 		written := s.files(s.path())
 		for _, op := range release.grep(t, "ledger/record.go", `Op = "(\w+)"`) {
 			if len(written.with(".op = "+op)) == 0 {
-				t.Errorf("writeEverything leaves out the operation %s", op)
+				t.Errorf("nothing here makes the operation %s", op)
 			}
 		}
 		expectNone(t, s.read(release).missingFrom(t, s.read(today)))

@@ -41,8 +41,8 @@ func TestAnUpgradeKeepsWhatAReleasesCoordinatorSaved(t *testing.T) {
 		rig.Await(w, "the handover is saved", func() bool { return strings.Count(w.history(), `"leader"`) > handovers })
 		g.trainTo(3, survivor)
 		equal(t, attempt, g.Status().Attempt)
-		// A new leader signs each status with its term, and may word it anew.
-		lasting := saved.without(".status.term =", ".status.message =", ".status.conditions[")
+		// A new leader signs each status with its term, may word it anew, and counts the time that has passed.
+		lasting := saved.without(".status.term =", ".status.message =", ".status.conditions[", ".usage.time =", ".usage.totals.time =")
 		expectNone(t, lasting.missingFrom(t, w.saved(g.Job, failed)))
 
 		w.revoke(today, g.Job)

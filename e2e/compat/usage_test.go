@@ -46,10 +46,14 @@ func TestTotalsAndTokensSurviveACollectionAndARollback(t *testing.T) {
 
 		replace(old)
 		run("second", 4)
-		expectCounted(1)
+		counted := 2
+		if old.isFirst() {
+			counted = 1
+		}
+		expectCounted(counted)
 
 		replace(today)
 		run("third", 6)
-		expectCounted(2)
+		expectCounted(counted + 1)
 	})
 }

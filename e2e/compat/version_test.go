@@ -36,6 +36,9 @@ func (v *version) inSource(argv ...string) []string {
 	return append([]string{"sh", "-c", script, v.source}, argv...)
 }
 
+// isFirst is for what only later releases have, such as format 2 and the report.
+func (v *version) isFirst() bool { return v == releases[0] }
+
 func (v *version) cli() string           { return filepath.Join(v.bin, "gpufence") }
 func (v *version) chart() string         { return filepath.Join(v.source, "charts/gpufence") }
 func (v *version) crd() string           { return filepath.Join(v.chart(), "files/gpufence.dev_fences.yaml") }
