@@ -48,13 +48,18 @@ func main() {
 	}}
 	t.self.Rank, _ = strconv.Atoi(os.Getenv("GPUFENCE_RANK"))
 	err := t.train()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == exitFenced {
+	if fenced(err) {
 		t.note(journal.Refused, time.Time{})
 		os.Exit(exitFenced)
 	}
 	if err != nil {
 		log.Fatal(err)
 	}
+}
+
+func fenced(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && exit.ExitCode() == exitFenced
 }
 
 func (t *trainer) train() error {
@@ -91,7 +96,8 @@ func (t *trainer) takeStep() error {
 	}
 	t.step++
 	if *report {
-		if _, err := gpufence("step", strconv.Itoa(t.step)); err != nil {
+		// A runner refuses a step as soon as the attempt has ended, but the journal's refusals must be the store's.
+		if _, err := gpufence("step", strconv.Itoa(t.step)); err != nil && !fenced(err) {
 			return err
 		}
 	}
