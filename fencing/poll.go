@@ -63,7 +63,7 @@ func (c *Client) poll(ctx context.Context, verb Verb, request Request, done func
 
 // waitingLine says "waiting" once, though some of the coordinators' messages begin with it too.
 func waitingLine(message string) string {
-	if strings.HasPrefix(message, "waiting for ") {
+	if strings.HasPrefix(message, "waiting ") {
 		return message
 	}
 	return "waiting: " + message
