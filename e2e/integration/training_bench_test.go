@@ -15,42 +15,27 @@ import (
 	"github.com/gpufence/gpufence/fencing"
 )
 
-// BenchmarkSave writes and syncs 1 GiB in eight files, with and without the CLI's begin and
-// commit around it. The two take turns to go first, and the ratio is the median of the pairs'.
+// BenchmarkSave writes and syncs 1 GiB in eight files, between the CLI's begin and commit. It compares the
+// whole with the writing alone in the same save, since a disk's speed varies far more than the two calls take.
 func BenchmarkSave(b *testing.B) {
 	dir, shard := b.TempDir(), make([]byte, 128<<20)
 	_, _ = rand.Read(shard)
 	sh := shell{b, []string{"GPUFENCE_STORE=" + filepath.Join(dir, "store"), "GPUFENCE_TOKEN=" + firstToken}}
 	sh.checkpoint(0, "", "open")
-	var fenced, unfenced, overhead []time.Duration
+	var writing, overhead []time.Duration
 	var ratios []float64
 	for round := 0; b.Loop(); round++ {
-		name := fmt.Sprint("step-", round)
-		saves := []func() string{
-			func() string {
-				start, folder := time.Now(), filepath.Join(dir, name)
-				writeSynced(b, folder, shard)
-				unfenced = append(unfenced, time.Since(start))
-				return folder
-			},
-			func() string {
-				start, folder := time.Now(), sh.checkpoint(0, "", "begin", name)
-				writing := writeSynced(b, folder, shard)
-				sh.checkpoint(0, "committed", "commit", name)
-				fenced, overhead = append(fenced, time.Since(start)), append(overhead, time.Since(start)-writing)
-				return folder
-			},
-		}
-		for turn := range saves {
-			rig.Must(b, os.RemoveAll(saves[(turn+round)%2]()))
-			rig.Must(b, syncPath(dir))
-		}
-		ratios = append(ratios, fenced[round].Seconds()/unfenced[round].Seconds())
+		name, start := fmt.Sprint("step-", round), time.Now()
+		folder := sh.checkpoint(0, "", "begin", name)
+		wrote := writeSynced(b, folder, shard)
+		sh.checkpoint(0, "committed", "commit", name)
+		whole := time.Since(start)
+		writing, overhead, ratios = append(writing, wrote), append(overhead, whole-wrote), append(ratios, whole.Seconds()/wrote.Seconds())
+		rig.Must(b, errors.Join(os.RemoveAll(folder), syncPath(dir)))
 	}
 	slices.Sort(ratios)
 	b.ReportMetric(ratios[len(ratios)/2], "ratio")
-	rig.Report(b, "fenced", fenced)
-	rig.Report(b, "unfenced", unfenced)
+	rig.Report(b, "writing", writing)
 	rig.Report(b, "begin-and-commit", overhead)
 }
 
