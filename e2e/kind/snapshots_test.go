@@ -89,7 +89,8 @@ func BenchmarkShrink(b *testing.B) {
 				annotations[v1alpha1.AnnotationSize], annotations[v1alpha1.AnnotationMinSize] = "3", "2"
 			}
 			w.create(job)
-			w.awaitBoth(journal.Committed, 50, time.Time{})
+			// Just after the save of step 50, the checkpoint is newer than any snapshot that a neighbour has.
+			w.awaitBoth(journal.Stepped, 60, time.Time{})
 			cut, mend := cutOffAt(w.scene, w.seatAwayFromTheLeader().Host)
 			start := w.awaitBoth(journal.Started, 0, cut)
 			took[name] = append(took[name], w.awaitBoth(journal.Stepped, start.Step+1, cut).Time.Sub(w.status().LastEnd.Time.Time))
