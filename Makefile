@@ -163,7 +163,7 @@ generate: ## Regenerate the CRD, its deep-copy code, and the references in docs/
 
 BENCH := $(PLAIN_TEST) -p 1 -run '^$$' -timeout 2h
 
-bench: bench-local bench-kind ## Measure every figure in docs/performance.md; it takes about two hours
+bench: bench-local bench-kind ## Measure every figure in docs/performance.md; it takes about three hours
 
 bench-local:
 	$(BENCH) -bench 'Heartbeat|FleetReturns' ./lease/liveness
