@@ -399,7 +399,7 @@ func (s story) gang(size int32) []*ownRunner {
 
 // Write hears the client's log.
 func (r *ownRunner) Write(line []byte) (int, error) {
-	if strings.Contains(string(line), "waiting: ") || strings.Contains(string(line), "waiting ") {
+	if strings.Contains(string(line), `msg="waiting`) {
 		r.waiting.Store(true)
 	}
 	return len(line), nil
